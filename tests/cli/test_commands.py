@@ -31,18 +31,27 @@ def test_an_error_is_printed_plainly():
 
 @pytest.fixture
 def short_demo(tmp_path, monkeypatch):
-    pytest.importorskip("matplotlib")
     monkeypatch.setattr(trials, "SHORT_STEPS", 6)
     return lambda: CliRunner().invoke(app, ["demo", "--steps", "60", "--output", str(tmp_path / "map.png")])
 
 
 def test_the_demo_prints_one_digest_per_length(short_demo, tmp_path):
+    pytest.importorskip("matplotlib")
     result = short_demo()
     assert result.exit_code == 0, result.exception
     rows = re.findall(r"(\S+) +(\S+) +(\d+) +[\d.]+ s +([0-9a-f]{32})", result.stdout)
     assert {("reference", "-", "6"), ("cpu", "1", "6"), ("cpu", "1", "60")} <= {row[:3] for row in rows}
     assert len({row[2:] for row in rows}) == len({row[3] for row in rows}) == 2
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_demo_prints_its_digests_with_no_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.delitem(sys.modules, "samebits.cli.demo.picture", raising=False)
+    monkeypatch.delattr(sys.modules["samebits.cli.demo"], "picture", raising=False)
+    result = CliRunner().invoke(app, ["demo", "--steps", "20", "--output", str(tmp_path / "map.png")])
+    assert result.exit_code == 0 and "samebits[plot]" in result.stdout and not list(tmp_path.iterdir())
+    assert set(re.findall("[0-9a-f]{32}", result.stdout)) == {"a179e2df49b9bdc3a9c0037f8dfcc7f6"}
 
 
 def test_the_demo_fails_when_bits_differ(short_demo, monkeypatch):

@@ -3,15 +3,12 @@
 import numpy as np
 import pytest
 
-from samebits.cli.demo import runoff
+from samebits.cli.demo import runoff, terrain
 
 
 @pytest.fixture
 def elevation():
-    pytest.importorskip("matplotlib")
-    from samebits.cli.demo.picture import load_elevation
-
-    return load_elevation()[100:160, 150:215]
+    return terrain.load_elevation()[100:160, 150:215]
 
 
 def test_all_the_rain_is_on_the_ground_or_has_left_by_the_edge(elevation):

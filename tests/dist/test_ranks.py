@@ -131,7 +131,7 @@ def test_the_next_save_removes_the_draft_of_a_killed_one(tmp_path):
 @needs_mpi
 def test_the_demo_prints_the_digest_of_one_process(tmp_path):
     pytest.importorskip("matplotlib")
-    from samebits.cli.demo.picture import load_elevation
+    from samebits.cli.demo.terrain import load_elevation
 
     water, step = runoff.storm(load_elevation(), "cpu")
     step.run(trials.SHORT_STEPS)

@@ -11,7 +11,7 @@ from rich.progress import Progress, TaskID
 
 from samebits import launcher
 from samebits.cli import output
-from samebits.cli.demo import runoff, trials
+from samebits.cli.demo import runoff, terrain, trials
 from samebits.errors import Error
 from samebits.source import counted, printable
 
@@ -28,10 +28,8 @@ def demo(
 
     Under mpiexec, the ranks share one storm, on the default device.
     """
-    from samebits.cli.demo import picture
-
     console = output.console()
-    elevation = picture.load_elevation()
+    elevation = terrain.load_elevation()
     title = "A storm over {} x {} cells of the Cumberland Mountains, Tennessee".format(*elevation.shape)
     if has_launcher := launcher.is_launched():
         from samebits import dist
@@ -59,10 +57,14 @@ def demo(
         console.print("Compare the digests with those of a run without mpiexec.")
     else:
         console.print("Runs of one length gave the same bits.", style="green")
-    picture.draw(picture_path, elevation, results[-1].depth, minutes=steps * runoff.DT / 60)
-    console.print(
-        f"Picture: {printable(str(picture_path))}\nSource: {printable(runoff.__file__)}", soft_wrap=True
-    )
+    try:
+        from samebits.cli.demo import picture
+    except ImportError:
+        console.print("A picture needs matplotlib: pip install 'samebits[plot]'")
+    else:
+        picture.draw(picture_path, elevation, results[-1].depth, minutes=steps * runoff.DT / 60)
+        console.print(f"Picture: {printable(str(picture_path))}", soft_wrap=True)
+    console.print(f"Source: {printable(runoff.__file__)}", soft_wrap=True)
 
 
 def _on_every_device(elevation: Any, steps: int) -> list[trials.Measurement]:

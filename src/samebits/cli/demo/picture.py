@@ -1,4 +1,4 @@
-"""The terrain, and a map of the water on it. Both need matplotlib."""
+"""A map of the water on the terrain. It needs matplotlib."""
 
 from __future__ import annotations
 
@@ -6,29 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colors
+from matplotlib.figure import Figure
 
 from samebits.cli.demo.runoff import DX, DY
 from samebits.errors import Error
 from samebits.files import replacing
 
-try:
-    from matplotlib import cbook, colors
-    from matplotlib.figure import Figure
-except ImportError:
-    raise Error(
-        "the demo needs matplotlib, which is not installed", fix="pip install 'samebits[plot]'"
-    ) from None
-
 _LAND = colors.LinearSegmentedColormap.from_list("land", ["#b4c79a", "#d5d3a8", "#d9bf96", "#f6f0e4"])
 _WATER = colors.LinearSegmentedColormap.from_list("water", ["#6cc3ee", "#1f7fd0", "#0b3f9c", "#081d58"])
 _SHALLOWEST, _DEEPEST = 0.02, 10.0  # metres
-
-
-def load_elevation() -> Any:
-    """Whole metres above sea level around the Jacksboro fault, Tennessee, from matplotlib's sample data."""
-    sample: Any = cbook.get_sample_data("jacksboro_fault_dem.npz")
-    with sample:
-        return sample["elevation"]
 
 
 def draw(path: Path, elevation: Any, depth: Any, minutes: float) -> None:
