@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -48,6 +49,10 @@ app.add_typer(graph.app, name="graph")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # Windows gives a pipe an encoding of 256 characters
     try:
         app(prog_name="samebits")
     except Error as error:

@@ -9,6 +9,7 @@ import errno
 import mmap
 import msvcrt
 import os
+import socket
 import time
 from collections.abc import Callable
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID
@@ -17,7 +18,7 @@ from typing import Any
 
 _c_library = ctypes.PyDLL("ucrtbase")
 
-HOST_NAME = os.environ.get("COMPUTERNAME", "")
+HOST_NAME = socket.gethostname()
 CACHES = os.environ.get("LOCALAPPDATA") or r"~\AppData\Local"
 
 # Fields of the C library's float control word. In the default mode, only the masks of exceptions are set.
