@@ -1,12 +1,12 @@
 """The CPU's workers."""
 
-import ctypes
 import multiprocessing
-import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from float_register import FLUSH, TOWARDS_ZERO, foreign_mode
+from systems import needs_fork
 
 import samebits as sb
 from samebits.backends.cpu import runnable_targets
@@ -48,6 +48,7 @@ def test_launches_from_several_threads():
             assert np.array_equal(out, EXPECTED)
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_gets_workers_of_its_own():
     blended(workers=2)
@@ -55,20 +56,7 @@ def test_a_forked_child_gets_workers_of_its_own():
         assert np.array_equal(child.apply_async(blended, kwds={"workers": 2}).get(60), EXPECTED)
 
 
-@pytest.mark.skipif(
-    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="sets the x86 MXCSR"
-)
 def test_another_librarys_float_mode_changes_nothing_and_is_kept():
-    libm, environment = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
-    libm.fegetenv(environment)
-    usual = environment[7]
-    environment[7] = strange = usual | 0xE040  # flush to zero, subnormals are zero, round towards zero
-    libm.fesetenv(environment)
-    try:
+    with foreign_mode(FLUSH | TOWARDS_ZERO):
         out = blended(workers=5)
-        libm.fegetenv(environment)
-        assert environment[7] >> 6 == strange >> 6
-    finally:
-        environment[7] = usual
-        libm.fesetenv(environment)
     assert np.array_equal(out, EXPECTED)

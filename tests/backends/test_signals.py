@@ -11,7 +11,7 @@ import samebits as sb
 from samebits.backends.cpu import runnable_targets
 
 SCRIPT = """
-import os, signal, threading
+import signal, threading
 import numpy as np
 import samebits as sb
 
@@ -60,7 +60,7 @@ cases = [
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for workers in (1, 3):
     for case in cases:
-        threading.Timer(0.4, os.kill, [os.getpid(), signal.SIGINT]).start()
+        threading.Timer(0.4, signal.raise_signal, [signal.SIGINT]).start()
         try:
             with sb.device("cpu", workers=workers):
                 case()
@@ -84,7 +84,7 @@ def test_ctrl_c_ends_endless_launches(tmp_path):
 
 # Each case is given the size at which it ends, which compiles it, and then one at which it does not.
 LOOPS = """
-import signal
+import signal, threading
 import numpy as np
 import samebits as sb
 
@@ -151,11 +151,11 @@ cases = [
     lambda x: sb.ode.solve(model, (0, 1e-9), "rk4", dt=1e-9, y0=[x]),
     lambda x: sb.ops.sum(np.broadcast_to(1.0, 1 << 40 if x > 2 else 9), order="serial"),
 ]
-signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 for case in cases:
     case(2.0)
-    signal.setitimer(signal.ITIMER_REAL, 0.5 if case is cases[-1] else 0.05)
     try:
+        threading.Timer(0.5 if case is cases[-1] else 0.05, signal.raise_signal, [signal.SIGINT]).start()
         case(2e10)
     except KeyboardInterrupt:
         print("stopped", end=" ")

@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+from systems import needs_fork
 from typer.testing import CliRunner
 
 from samebits.cli import app
@@ -189,6 +190,7 @@ def test_check_waits_for_threads_and_sees_child_processes(run):
     assert code == 1 and sorted(finding["kind"] for finding in report["findings"]) == ["order", "race"]
 
 
+@needs_fork
 def test_verify_gives_no_verdict_on_a_child_process(run):
     body = "import os\nchild = os.fork()\nfill.launch(out, 1, threads=8)\nchild and os.wait()"
     code, report = run("verify", body, "--json", "--devices", "reference")

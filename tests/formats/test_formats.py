@@ -17,7 +17,7 @@ import samebits as sb
 from samebits.cli import app
 
 HERE = Path(__file__).parent
-LAYOUTS = (HERE.parents[1] / "docs" / "stability.md").read_text()
+LAYOUTS = (HERE.parents[1] / "docs" / "stability.md").read_text(encoding="utf-8")
 # Of these, only the type is kept.
 PROSE = {"message", "fix", "caption", "reason", "file", "line", "hardware"}
 

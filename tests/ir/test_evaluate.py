@@ -1,10 +1,8 @@
 """`evaluate` and `fold` against exact arithmetic, for every row of the op table."""
 
-import ctypes
-import platform
-
 import numpy as np
 import pytest
+from float_register import FLUSH, UPWARD, foreign_mode
 from ir.exact_ops import exact_result
 
 from samebits.ir.evaluate import bits_of, evaluate, fold
@@ -94,18 +92,10 @@ def test_operands_broadcast():
     assert table.tolist() == [[0.0, 0.0], [1e-320, 2e-200]]
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="sets x86's MXCSR register")
 def test_a_foreign_float_mode_is_ignored_and_kept():
-    libm, saved = ctypes.CDLL(None), (ctypes.c_uint32 * 8)()
-    libm.fegetenv(saved)
-    foreign = (ctypes.c_uint32 * 8)(*saved)
-    foreign[7] |= 0x8040 | 0x4000  # flush subnormals, and round up
     tiny, one = np.array([1], np.uint32).view(np.float32), np.ones(1, np.float32)
-    libm.fesetenv(foreign)
-    try:
+    with foreign_mode(FLUSH | UPWARD):
         doubled = fold("add", [Const(F32, 1), Const(F32, 1)], F32)
         nearest = evaluate("add", [one, tiny], F32)
         flushed = tiny + tiny
-    finally:
-        libm.fesetenv(saved)
     assert (doubled.bits, nearest[0], bits_of(flushed)[0]) == (2, 1.0, 0)

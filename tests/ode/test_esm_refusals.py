@@ -5,6 +5,7 @@ import re
 
 import pytest
 from ode.esm_files import call, component, decay, fn, fuzz, op, reaction, write
+from systems import posix_files
 
 import samebits as sb
 from samebits.ode.esm import document
@@ -175,6 +176,7 @@ def test_a_missing_file():
         sb.ode.read("absent.esm")
 
 
+@posix_files
 def test_references_that_cannot_be_followed(tmp_path):
     def refer(name, *targets):
         return write(

@@ -5,6 +5,7 @@ import pytest
 import scipy.fft
 from device_names import COMPILED, compiled_devices
 from ops import fft_definition as definition
+from systems import needs_long_double
 
 import samebits as sb
 from samebits.backends.capabilities import SIMT_GROUPS
@@ -96,7 +97,7 @@ def test_several_axes_are_one_after_another(execution):
     assert half.tobytes() == by_axes.tobytes() and real.tobytes() == back.tobytes()
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="long double is no wider than f64 here")
+@needs_long_double
 @pytest.mark.parametrize(
     ("name", "n", "dtype"),
     [("fft", 1000, "c16"), ("ifft", 4099, "c8"), ("rfft", 8 * 251, "f8")],

@@ -129,7 +129,7 @@ def test_a_fault_names_the_first_call_and_its_run(device, fuse):
 
 
 INTERRUPTED = """
-import os, signal, sys, threading
+import signal, sys, threading
 import samebits as sb
 
 x = sb.zeros(4, device=sys.argv[1])
@@ -137,7 +137,7 @@ with sb.record() as plan:
     x[:] = 1
 plan.run(100)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
 try:
     plan.run(10**15)
 except KeyboardInterrupt:

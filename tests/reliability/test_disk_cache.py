@@ -1,7 +1,6 @@
 """The cache as whole programs meet it. Its parts are in runtime/test_cache.py."""
 
-import signal
-
+from systems import KILLED
 from typer.testing import CliRunner
 
 from samebits.backends import cache
@@ -10,15 +9,18 @@ from samebits.cli import app
 
 def test_writers_in_parallel_under_a_size_limit(python, tmp_path):
     script = """
+        from multiprocessing import Process
         from samebits.backends.cache import cached
 
-        for _ in range(4):
-            if os.fork() == 0:
-                for turn in range(300):
-                    content = bytes([turn % 50]) * 20_000
-                    assert cached("test", [str(turn % 50)], lambda: content) == content
-                os._exit(0)
-        print([os.wait()[1] for _ in range(4)])
+        def write():
+            for turn in range(300):
+                content = bytes([turn % 50]) * 20_000
+                assert cached("test", [str(turn % 50)], lambda: content) == content
+
+        if __name__ == "__main__":
+            for writer in (writers := [Process(target=write) for _ in range(4)]):
+                writer.start()
+            print([writer.join() or writer.exitcode for writer in writers])
     """
     directory = tmp_path / "cache"
     assert python(script, SAMEBITS_CACHE_DIR=str(directory), SAMEBITS_CACHE_SIZE="400K") == "[0, 0, 0, 0]"
@@ -29,18 +31,18 @@ def test_writers_in_parallel_under_a_size_limit(python, tmp_path):
 def test_a_kill_in_mid_write_and_damaged_entries_cost_only_a_compile(python, tmp_path):
     directory = tmp_path / "cache"
     killed = """
-        import pathlib, signal
+        import pathlib
 
         def write_half(path, content):
             with open(path, "wb") as file:
                 file.write(content[: len(content) // 2])
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
 
         added(1), added(2)
         pathlib.Path.write_bytes = write_half
         added(3)
     """
-    python(killed, status=-signal.SIGKILL, SAMEBITS_CACHE_DIR=str(directory))
+    python(killed, status=KILLED, SAMEBITS_CACHE_DIR=str(directory))
     *_, first, second = sorted(cache.entries(directory), key=lambda entry: entry[1])
     (draft,) = directory.glob("*.draft")
     first[2].write_bytes(second[2].read_bytes())

@@ -1,12 +1,15 @@
 """Flush-to-zero and rounding modes that another library left on change no bit."""
 
-import platform
+from pathlib import Path
 
-import pytest
+from float_register import FLUSH, TOWARDS_ZERO, UPWARD
 
-# All inputs are made first, but nothing is compiled, nor is the math library loaded, until the mode is set.
+# All inputs are made first, but no kernel is compiled, nor is the math library loaded, until the mode is set.
 SCRIPT = """
-    import ctypes, math
+    import math
+
+    sys.path.append(os.environ["TESTS"])
+    from float_register import foreign_mode
 
     @sb.kernel
     def mix(x, out, weak, narrow: sb.f32, tiny):
@@ -31,21 +34,15 @@ SCRIPT = """
             for weights in (subnormal[:2], large):
                 yield sb.graph.shortest_paths(sb.graph.from_edges([0, 1], [1, 2], weights), 0)
 
-    libm, state = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
-    libm.fegetenv(state)
-    state[7] = mode = state[7] | int(os.environ["MODE"])
-    libm.fesetenv(state)
-    for device in sb.devices():
-        with device:
-            print(*map(sb.fingerprint, results()))
-    libm.fegetenv(state)
-    assert state[7] >> 6 == mode >> 6, "the other library keeps its mode"
+    with foreign_mode(int(os.environ["MODE"])):
+        for device in sb.devices():
+            with device:
+                print(*map(sb.fingerprint, results()))
 """
-FLUSH, UPWARD, TOWARDS_ZERO = 0x8040, 0x4000, 0x6000
 
 
-@pytest.mark.skipif((platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="sets the MXCSR")
 def test_compiling_converting_and_running(python):
-    usual = python(SCRIPT, MODE="0")
+    tests = str(Path(__file__).parents[1])
+    usual = python(SCRIPT, MODE="0", TESTS=tests)
     for mode in (FLUSH | TOWARDS_ZERO, UPWARD):
-        assert python(SCRIPT, MODE=str(mode)) == usual
+        assert python(SCRIPT, MODE=str(mode), TESTS=tests) == usual

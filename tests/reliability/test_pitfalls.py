@@ -79,7 +79,7 @@ PITFALLS = {
 def test_each_pitfall_still_has_its_tests():
     for places in PITFALLS.values():
         for file, name in (place.split("::") for place in places):
-            tree = ast.parse((Path(__file__).parents[1] / file).read_text())
+            tree = ast.parse((Path(__file__).parents[1] / file).read_text(encoding="utf-8"))
             assert name in [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
 
 

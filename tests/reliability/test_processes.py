@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from systems import linux_only, needs_fork
 
 import samebits as sb
 from samebits import system
@@ -15,8 +16,6 @@ from samebits.frontend.builtins import library
 from samebits.passes.kernel_traits import traits_of
 from samebits.runtime.launch import intercept
 from samebits.system import limits
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the process")
 
 
 @pytest.fixture
@@ -51,6 +50,7 @@ def test_threads_compile_launch_and_fault_at_once(device, frequent_switches):
         list(threads.map(work, range(4)))
 
 
+@needs_fork
 def test_a_fork_while_other_threads_compile_and_launch(python):
     script = """
         import itertools, signal
@@ -127,7 +127,7 @@ def test_exit_is_clean_with_launches_under_way_and_at_exit(python):
     assert python(script, status=3) == "2"
 
 
-@linux_only
+@needs_fork
 def test_a_shortcut_survives_a_fork_and_an_exit(python):
     script = """
         def keep_adding(x, times):
@@ -147,6 +147,7 @@ def test_a_shortcut_survives_a_fork_and_an_exit(python):
     assert python(script) == "{200} 2"
 
 
+@linux_only
 def test_idle_workers_sleep_and_affinity_sets_their_number(python):
     script = """
         from pathlib import Path
@@ -246,6 +247,7 @@ FORKS = """
 """
 
 
+@needs_fork
 def test_a_fork_in_the_middle_of_another_threads_plan_or_jitted_function(python):
     script = """
     @sb.kernel
@@ -268,6 +270,7 @@ def test_a_fork_in_the_middle_of_another_threads_plan_or_jitted_function(python)
     assert python(FORKS + script) == "00"
 
 
+@needs_fork
 def test_a_fork_in_the_middle_of_another_threads_import_or_cached_property(python, tmp_path):
     (tmp_path / "slow.py").write_text("import time\ntime.sleep(0.3)\nready = True")
     script = """

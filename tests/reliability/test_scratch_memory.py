@@ -1,10 +1,8 @@
 """Large scratch memory follows the job, and goes back to the system."""
 
-import sys
+from systems import linux_only
 
-import pytest
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the process")
+pytestmark = linux_only
 
 MEASURES = """
     def megabytes(field):

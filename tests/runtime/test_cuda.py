@@ -8,6 +8,7 @@ import types
 
 import numpy as np
 import pytest
+from systems import needs_fork
 
 import samebits as sb
 from samebits.backends.cuda.memory import PlainPool
@@ -97,6 +98,7 @@ increment.launch(x, threads=5)
 """
 
 
+@needs_fork
 def test_fork_and_exit(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

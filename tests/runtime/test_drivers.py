@@ -46,8 +46,8 @@ def deposit_until_full(x):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    if not shutil.which("cc"):
-        pytest.skip("the mock driver needs a C compiler")
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("the mock driver needs Linux and a C compiler")
     path = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
     command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", path, "-x", "c", "-"]
     subprocess.run(command, input=SHIM, text=True, check=True)

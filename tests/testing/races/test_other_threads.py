@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from systems import needs_fork
 
 import samebits as sb
 from samebits.runtime.launch import HANDLER
@@ -99,6 +100,7 @@ def test_threads_may_write_parts_of_one_array():
     assert out.tolist() == np.repeat(range(0, 400, 10), 10).tolist()
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 def test_a_forked_child_is_checked():
     def fork(function):
@@ -126,6 +128,7 @@ def test_another_program_is_checked(tmp_path, monkeypatch):
     assert caught.value.where.file == str(script) and dict(os.environ) == environment
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 def test_a_process_pool_from_before_is_named():
     with multiprocessing.get_context("fork").Pool(1), pytest.warns(UserWarning, match="already running"):

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from systems import needs_fork
 
 import samebits as sb
 
@@ -241,7 +242,7 @@ def forking():
         (lambda: verify(functools.cache(lambda: sb.zeros(1))), "ran nothing"),
         (lambda: verify(grow, np.ones(3), 1.0, threads=0), "ran nothing"),
         (lambda: verify(lambda x: sb.ops.sum(x) and None, np.ones(3)), "nothing was compared"),
-        (lambda: verify(forking), "child process"),
+        pytest.param(lambda: verify(forking), "child process", marks=needs_fork),
     ],
 )
 def test_runs_that_show_nothing_give_no_verdict(call, words):
