@@ -25,7 +25,7 @@ from samebits.passes.core.stages import Stage, StageSchedule, SweepBound, WorkSi
 from samebits.passes.cpu.loop_vectorization import vectorize_loops
 from samebits.passes.cpu.threads import lower_task
 from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
-from samebits.passes.floats.lowering import lower_floats
+from samebits.passes.floats.speculation import lower_block_floats
 from samebits.passes.gpu.access_merging import merge_accesses
 from samebits.passes.gpu.block_folding import fold_block, folded_size
 from samebits.passes.gpu.check_merging import merge_checks
@@ -228,7 +228,7 @@ def lower_for_vulkan(
     body = _run(
         unroll_lanes(code.body, code.lanes),
         with_callees(expand_float_atomics),
-        with_callees(partial(lower_floats, features=features)),
+        partial(lower_block_floats, program=program, features=features),
         *[with_callees(split_wide_atomics)] if facts.narrow_atomics else [],
         defer_fault_reports,
         with_callees(expand_ops),

@@ -49,7 +49,7 @@ def lower_floats(body: Body, features: GpuFeatures) -> Body:
             _repeats(each for each in applies if method_of(each, features) is Method.SOFTWARE) > _USUAL_COPIES
         )
 
-    body = interpret_runs(_Reciprocals().rewrite(body), is_long)
+    body = interpret_runs(use_reciprocals(body), is_long)
     return _Lowering(body, features).rewrite(body)
 
 
@@ -61,9 +61,12 @@ def _repeats(applies: Iterable[Apply]) -> int:
     return len(kinds) - len(set(kinds))
 
 
-class _Reciprocals(Rewriter):
+def use_reciprocals(body: Body) -> Body:
     """Division by a power of two is a product."""
+    return _Reciprocals().rewrite(body)
 
+
+class _Reciprocals(Rewriter):
     def statement(self, statement: Statement) -> None:
         match statement:
             case Apply(op="div", args=(x, Const(number=number))) if abs(

@@ -121,14 +121,20 @@ class Underflows:
     """`tests` has the exponent that each tested value must reach, unless it is zero or NaN.
 
     If they all pass, the region's native ops are right, and no value that `is_normal` is subnormal.
+    `passed_on` has values that are copies of others in the region, such as loads of what only it stores.
     """
 
-    def __init__(self, region: Body, is_native: Callable[[Apply], bool]) -> None:
+    def __init__(
+        self,
+        region: Body,
+        is_native: Callable[[Apply], bool],
+        passed_on: dict[Value, list[Value]] | None = None,
+    ) -> None:
         self._is_native = is_native
         self._demands: dict[Value, Demand] = {}
         self._tested: dict[Value, Demand] = {}
         self._explained: set[Value] = set()  # whose demands are dealt with where they are defined
-        self._sources: dict[Value, list[Value]] = {}
+        self._sources = dict(passed_on or {})
         statements = list(nodes.walk(region))
         for statement in statements:
             if isinstance(statement, nodes.Jump | nodes.Loop):
@@ -157,6 +163,10 @@ class Underflows:
             self._choose(statement.result, [statement.args[n] for n in _CHOICES[statement.op]])
         elif isinstance(statement, Apply) and self._is_native(statement):
             self._compute(statement)
+        else:
+            for value in statement.results():
+                if value in self._sources and value in self._demands:
+                    self._carry(value)
 
     def _compute(self, apply: Apply) -> None:
         wanted = self._demands.get(apply.result, _NOTHING)
