@@ -152,6 +152,18 @@ def from_word(b: Builder, word: Value, type_: Type) -> Value:
     return b.cast(word, BOOL) if type_ is BOOL else b.bitcast(b.cast(word, type_.unsigned), type_)
 
 
+def move_sign(b: Builder, op: str, args: tuple[Value, ...]) -> Value:
+    """`neg`, `abs` or `copysign` on a float's bits, which keeps a NaN's payload on any processor."""
+    type_ = args[0].type
+    bits = [b.bitcast(arg, type_.unsigned) for arg in args]
+    if op == "neg":
+        return b.bitcast(b.op("xor", bits[0], type_.sign_bit), type_)
+    moved = b.op("and", bits[0], type_.sign_bit - 1)
+    if op == "copysign":
+        moved = b.op("or", moved, b.op("and", bits[1], type_.sign_bit))
+    return b.bitcast(moved, type_)
+
+
 def introduced(statement: nodes.Statement) -> tuple[Value, ...]:
     return statement.results() + (tuple(statement.head.values) if isinstance(statement, nodes.Loop) else ())
 

@@ -25,7 +25,7 @@ from samebits.ir.nodes import Apply, Body, Buffer, Const, Program, Scope, Space,
 from samebits.ir.types import BOOL, U32
 from samebits.passes.core.callees import with_callees
 from samebits.passes.core.features import GpuFeatures, Native
-from samebits.passes.core.lowered import ReportFault
+from samebits.passes.core.lowered import ReportFault, move_sign
 from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.core.routines import Call
 from samebits.passes.core.stages import Scratch
@@ -33,7 +33,6 @@ from samebits.passes.floats.lowering import lower_floats, use_reciprocals
 from samebits.passes.floats.methods import Method, method_of
 from samebits.passes.floats.terms import Term, is_clear_of_zero
 from samebits.passes.floats.underflow import Underflows
-from samebits.passes.legalize.f16_lowering import move_sign
 
 _HAS_FAILED = Scratch("has failed", U32, (1,), Space.SHARED)
 _SHARED_ALIGNMENT = 16

@@ -17,8 +17,8 @@ from collections.abc import Callable
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Statement, Value
 from samebits.ir.types import BOOL, I32, I64, U32, U64, Type
+from samebits.passes.core.lowered import move_sign
 from samebits.passes.core.rewriter import Rewriter
-from samebits.passes.legalize.f16_lowering import move_sign
 
 
 def expand_ops(body: Body) -> Body:

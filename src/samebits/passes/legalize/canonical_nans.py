@@ -19,8 +19,8 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Label, Space, Statement, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL
+from samebits.passes.core.lowered import move_sign
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
-from samebits.passes.legalize.f16_lowering import move_sign
 
 
 class _Nan(IntFlag):

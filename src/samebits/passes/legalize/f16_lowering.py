@@ -12,26 +12,14 @@ Afterwards the 16-bit floats are only loaded, stored, selected and bit cast, exc
 from __future__ import annotations
 
 from samebits.ir import nodes
-from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Const, Statement, Value
 from samebits.ir.types import BF16, F16, F32, F64, I32, U16, U32, Type
+from samebits.passes.core.lowered import move_sign
 from samebits.passes.core.rewriter import Rewriter
 
 
 def lower_f16(body: Body, *, widens_f16: bool) -> Body:
     return _F16Lowering(widens_f16).rewrite(body)
-
-
-def move_sign(b: Builder, op: str, args: tuple[Value, ...]) -> Value:
-    """`neg`, `abs` or `copysign` on a float's bits, which keeps a NaN's payload on any processor."""
-    type_ = args[0].type
-    bits = [b.bitcast(arg, type_.unsigned) for arg in args]
-    if op == "neg":
-        return b.bitcast(b.op("xor", bits[0], type_.sign_bit), type_)
-    moved = b.op("and", bits[0], type_.sign_bit - 1)
-    if op == "copysign":
-        moved = b.op("or", moved, b.op("and", bits[1], type_.sign_bit))
-    return b.bitcast(moved, type_)
 
 
 class _F16Lowering(Rewriter):
