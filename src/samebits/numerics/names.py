@@ -25,6 +25,8 @@ _FUNCTIONS = {
     error_function: "erf erfc",
     gamma: "lgamma",
 }
+# Those whose last bits differ between hosts.
+OF_MATH = {name: getattr(math, name) for names in _FUNCTIONS.values() for name in names.split()}
 
 # NumPy's arcsin is its asin, and so on.
 for _module, _names in _FUNCTIONS.items():

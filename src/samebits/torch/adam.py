@@ -1,7 +1,6 @@
 """One step for every form of Adam and AdamW: the fused one.
 
-PyTorch's other forms take eight passes over memory, raise the betas to a power with the host's `pow`, and
-change their formula when they are compiled or capturable.
+PyTorch's loop has the same bits, but takes eight passes over memory and a temporary of the model's size.
 """
 
 from __future__ import annotations

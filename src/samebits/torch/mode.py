@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from samebits.dynamo import hide_from_dynamo
 from samebits.errors import invalid_option
 from samebits.locking import Lock
-from samebits.torch import generators, overrides, programs, routing, scripts, switches
+from samebits.torch import generators, host_math, overrides, programs, routing, scripts, switches
 from samebits.torch.eager import Handler
 
 _handlers: dict[int, Handler | None] = {}  # by each operation's identity, since its hash is slow
@@ -86,6 +86,7 @@ def definitions() -> Iterator[None]:
         if not _users:
             with ExitStack() as changes:
                 changes.enter_context(overrides.installed(_has_definitions))
+                changes.enter_context(host_math.replaced(_has_definitions))
                 changes.enter_context(switches.set_alike(_has_definitions))
                 changes.enter_context(scripts.unoptimised(_has_definitions))
                 _changes.push(changes.pop_all())
