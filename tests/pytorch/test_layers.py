@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils._pytree import tree_leaves
 
@@ -155,6 +156,14 @@ def test_attention_drops_the_same_weights_in_both_passes():
     assert not torch.equal(is_kept[0], is_kept[1])
     torch.testing.assert_close(dropped, whole * is_kept / 0.75)
     torch.testing.assert_close(v.grad, dropped.mT)
+
+
+def test_attention_takes_a_causal_mask_from_the_lower_right(place):
+    q, k, v = torch.randn(3, 2, 5, 4, device=place)
+    with sb.torch.reproducible():
+        last = attend(q[:, 2:], k, v, causal_lower_right(3, 5))
+        assert torch.equal(last, attend(q, k, v, causal_upper_left(5, 5))[:, 2:])
+    torch.testing.assert_close(last.cpu(), attend(q[:, 2:].cpu(), k.cpu(), v.cpu(), causal_lower_right(3, 5)))
 
 
 @pytest.mark.slow

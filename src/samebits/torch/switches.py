@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch._dynamo.variables import TensorVariable, TorchInGraphFunctionVariable
 from torch._dynamo.variables.optimizer import OptimizerVariable
+from torch.nn.attention import bias
 from torch.optim import optimizer, swa_utils
+from torch.utils._python_dispatch import _disable_current_modes
 
 from samebits.torch import adam
 from samebits.torch.initializers import truncated_normal
@@ -53,6 +55,10 @@ def set_alike(is_ours: Callable[[], bool]) -> Iterator[None]:
         # On a GPU alone, Dynamo would move their counts there, and choose the formulas made for that.
         for name in ("_set_capturable", "move_step_if_cpu"):
             replace(OptimizerVariable, name, lambda *args: None)
+        for name in ("can_use_flash_attention", "can_use_efficient_attention"):  # for `causal_lower_right`
+            replace(bias, name, lambda *args: False)
+        stack.callback(delattr, bias.CausalBias, "__new__")
+        bias.CausalBias.__new__ = _new_outside_modes
         replace(torch.nn.init, "_no_grad_trunc_normal_", truncated_normal)
         replace(torch._TorchCompileInductorWrapper, "__call__", _instead_of_inductor)
         # Dynamo would rewrite these calls as several operations, which round differently.
@@ -71,6 +77,12 @@ def _determinism() -> tuple[bool, bool]:
 
 def _set_determinism(state: tuple[bool, bool]) -> None:
     torch._C._set_deterministic_algorithms(state[0], warn_only=state[1])
+
+
+def _new_outside_modes(kind: type[torch.Tensor], *args: Any, **keywords: Any) -> torch.Tensor:
+    """Under a dispatch mode, PyTorch's constructor cannot make a subclass."""
+    with _disable_current_modes():
+        return torch.Tensor.__new__(kind)
 
 
 def _without_autocast(run_backward: Callable[..., Any]) -> Callable[..., Any]:
