@@ -68,10 +68,13 @@ class Memory:
         function.emit(Op.Store, pointer, vector, *self._access(buffer, width))
 
     def clear(self, buffer: Buffer) -> None:
+        module, type_ = self._module, self._array_type(buffer)
         if isinstance(buffer, ConstantArray):
-            return
-        zeros = self._module.declare_once(Op.ConstantNull, self._array_type(buffer))
-        self._function.emit(Op.Store, self._variable(buffer), zeros)
+            elements = (module.integer(buffer.type, bits) for bits in buffer.contents)
+            contents = module.declare_once(Op.ConstantComposite, type_, *elements)
+        else:
+            contents = module.declare_once(Op.ConstantNull, type_)
+        self._function.emit(Op.Store, self._variable(buffer), contents)
 
     def atomic(
         self, op: str, buffer: Buffer, index: Sequence[Id], args: Sequence[Id], half: int | None = None
@@ -117,15 +120,12 @@ class Memory:
 
     def _variable(self, buffer: Buffer) -> Id:
         if buffer not in self._variables:
-            module, type_ = self._module, self._array_type(buffer)
-            if isinstance(buffer, ConstantArray):
-                elements = (module.integer(buffer.type, bits) for bits in buffer.contents)
-                contents = module.declare_once(Op.ConstantComposite, type_, *elements)
-                self._variables[buffer] = self._function.variable(type_, contents)
-            elif buffer.space is Space.LOCAL:
-                self._variables[buffer] = self._function.variable(type_)
-            else:
-                self._variables[buffer] = module.variable(StorageClass.Workgroup, type_)
+            type_ = self._array_type(buffer)
+            self._variables[buffer] = (
+                self._function.variable(type_)
+                if buffer.space is Space.LOCAL
+                else self._module.variable(StorageClass.Workgroup, type_)
+            )
         return self._variables[buffer]
 
     def _pointer(self, buffer: Buffer, index: Sequence[Id], width: int = 1, half: int | None = None) -> Id:

@@ -198,11 +198,9 @@ class Function:
     def start(self, block: Id) -> None:
         self.emit(Op.Label, block)
 
-    def variable(self, type_: Id, *initial: Id) -> Id:
+    def variable(self, type_: Id) -> Id:
         result, storage = self.module.new_id(), StorageClass.Function
-        self._head += _instruction(
-            Op.Variable, self.module.pointer_type(storage, type_), result, storage, *initial
-        )
+        self._head += _instruction(Op.Variable, self.module.pointer_type(storage, type_), result, storage)
         return result
 
     @contextmanager

@@ -143,6 +143,11 @@ def is_self_contained(statements: Body) -> bool:
     )
 
 
+def falls_through(statements: Body) -> bool:
+    """Whether a thread can get to the end of statements of which the last is no jump."""
+    return not isinstance(last := statements[-1], nodes.Construct) or nodes.jumps_to([last], last.label)
+
+
 def to_word(b: Builder, value: Value) -> Value:
     """A value's bits as a u64."""
     return b.cast(value if value.type is BOOL else b.bitcast(value, value.type.unsigned), U64)

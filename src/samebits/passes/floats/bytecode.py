@@ -24,6 +24,7 @@ from samebits.ir.types import BOOL, I64, U32, U64
 from samebits.passes.core.lowered import (
     ConstantArray,
     ReportFault,
+    falls_through,
     from_word,
     outputs_of,
     to_word,
@@ -75,8 +76,7 @@ def interpreted(statements: Body, outputs: Sequence[Value]) -> tuple[Body, list[
     """Statements that do the same, and the values in which they leave the outputs."""
     program = _Bytecode()
     program.add(statements)
-    last = statements[-1]
-    if not isinstance(last, nodes.Construct) or nodes.jumps_to([last], last.label):
+    if falls_through(statements):
         program.instructions.append(_Instruction(_END, outputs))
     return _Interpreter(program).write(outputs)
 

@@ -1,8 +1,8 @@
 """Division and square roots from the hardware's estimates, a Newton step, and a proof.
 
 The proof is a test of exact residuals, made with a fused `fma` when the code runs. It assumes nothing of the
-estimate, and holds whether or not the hardware flushes subnormals. A thread whose result fails it, about one
-in a million, or whose operands are out of its range, takes the result from software.
+estimate, and holds whether or not the hardware flushes subnormals. A thread whose result fails it, which is
+very rare, or whose operands are out of its range, takes the result from software.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 from math import inf, ldexp, nan
 
 from samebits.ir.builder import Builder
-from samebits.ir.nodes import Value
+from samebits.ir.nodes import Const, Value
 from samebits.passes.floats.software import in_software
 from samebits.passes.floats.terms import Encoding, Term, bias_of, is_clear_of_zero
 
@@ -42,6 +42,8 @@ def _quotient(x: Term, y: Term) -> tuple[Term, Term]:
     """
     type_, least = x.type, 1 - bias_of(x.type)
     reciprocal, minus_y = y.like(1.0).op("div", y), _native("neg", y)
+    if not isinstance(y.value, Const):
+        reciprocal = minus_y.op("fma", reciprocal, 1.0).op("fma", reciprocal, reciprocal)
     estimate = x * reciprocal
     quotient = minus_y.op("fma", estimate, x).op("fma", reciprocal, estimate)
 

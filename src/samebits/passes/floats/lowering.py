@@ -18,7 +18,7 @@ number does not put a long loop into software.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import groupby
 from math import frexp
@@ -28,11 +28,12 @@ from samebits.ir.builder import SsaVariable
 from samebits.ir.nodes import Apply, Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL
 from samebits.passes.core.features import GpuFeatures, Native
-from samebits.passes.core.lowered import ReportFault, introduced_in, outputs_of, use_counts
+from samebits.passes.core.lowered import ReportFault, falls_through, introduced_in, outputs_of, use_counts
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.floats.bytecode import interpret_runs, interpreted
 from samebits.passes.floats.fixups import fixed_up, with_sign_of_product
 from samebits.passes.floats.methods import Method, method_of, trusted_for
+from samebits.passes.floats.regions import Hazards, exit_of, is_repeatable, narrowed
 from samebits.passes.floats.software import COMPARISONS, in_software
 from samebits.passes.floats.terms import Term, bias_of, is_clear_of_zero
 from samebits.passes.floats.underflow import Underflows, demands_of
@@ -49,7 +50,7 @@ def lower_floats(body: Body, features: GpuFeatures) -> Body:
             _repeats(each for each in applies if method_of(each, features) is Method.SOFTWARE) > _USUAL_COPIES
         )
 
-    body = interpret_runs(use_reciprocals(body), is_long)
+    body = interpret_runs(use_identities(body), is_long)
     return _Lowering(body, features).rewrite(body)
 
 
@@ -61,14 +62,16 @@ def _repeats(applies: Iterable[Apply]) -> int:
     return len(kinds) - len(set(kinds))
 
 
-def use_reciprocals(body: Body) -> Body:
-    """Division by a power of two is a product."""
-    return _Reciprocals().rewrite(body)
+def use_identities(body: Body) -> Body:
+    """Division by a power of two is a product, and a product by one is nothing, since any NaN will do."""
+    return _Identities().rewrite(body)
 
 
-class _Reciprocals(Rewriter):
+class _Identities(Rewriter):
     def statement(self, statement: Statement) -> None:
         match statement:
+            case Apply(op="mul", args=(x, Const(number=1))) if x.type.is_float:
+                self.bound[statement.result] = self.value(x)
             case Apply(op="div", args=(x, Const(number=number))) if abs(
                 (parts := frexp(number))[0]
             ) == 0.5 and abs(parts[1]) < bias_of(x.type):
@@ -81,11 +84,12 @@ class _Reciprocals(Rewriter):
 class _Attempt:
     """The native copy of a region, while it is being written."""
 
+    region: Body
     underflows: Underflows
-    labels: set[Label]  # the region's own
-    suspect: set[Value]  # what may be wrong while a test has failed
-    failed: Label
-    passes: SsaVariable  # whether all tests have passed since the thread last acted on them
+    hazards: Hazards
+    passes: SsaVariable  # whether all tests have passed
+    end: Label | None  # which takes the region's outputs and `passes`, unless all tests came before it
+    loops: list[nodes.Loop] = field(default_factory=list)  # around the current statement
 
 
 class _Lowering(Rewriter):
@@ -102,64 +106,61 @@ class _Lowering(Rewriter):
         if self._attempt or self._is_last_copy:
             super().body(body)
             return
-        for is_repeatable, group in groupby(body, self._is_repeatable):
+        for repeatable, group in groupby(body, partial(is_repeatable, with_loops=self._takes_loops)):
             run = list(group)
-            risks = [n for n, statement in enumerate(run) if is_repeatable and self._is_at_risk(statement)]
-            if risks:
-                super().body(run[: risks[0]])
-                self._region(run[risks[0] : risks[-1] + 1])
-                run = run[risks[-1] + 1 :]
-            super().body(run)
+            before, region, after = narrowed(run, self._is_at_risk) if repeatable else (run, [], [])
+            super().body(before)
+            if region:
+                self._region(region)
+            super().body(after)
 
-    def _is_repeatable(self, statement: Statement) -> bool:
-        pure = nodes.Definition | nodes.Load | nodes.Construct | nodes.Jump | nodes.Return | ReportFault
-        return all(
-            isinstance(each, pure) and (self._takes_loops or not isinstance(each, nodes.Loop))
-            for each in nodes.walk([statement])
-        )
+    def _is_guarded(self, apply: Apply) -> bool:
+        return self._method_of(apply) is Method.GUARDED
 
     def _is_at_risk(self, statement: Statement) -> bool:
         return any(
-            self._method_of(apply) is Method.GUARDED
-            and not all(isinstance(value, Const) for value, _ in demands_of(apply))
+            self._is_guarded(apply) and not all(isinstance(value, Const) for value, _ in demands_of(apply))
             for apply in nodes.find([statement], Apply)
         )
 
     # Regions
 
     def _region(self, region: Body) -> None:
-        b, outputs = self.b, outputs_of(region, self._uses)
+        b, outputs, own = self.b, outputs_of(region, self._uses), introduced_in(region)
+        underflows, hazards = Underflows(region, self._is_guarded), Hazards(region, self._is_guarded)
+        # Where only inputs are tested, a thread chooses its copy at once, and keeps nothing for the other.
+        is_decided = own.isdisjoint(underflows.tests) and not nodes.find(region, ReportFault)
+        end = None if is_decided else Label([*(Value(value.type) for value in outputs), Value(BOOL)])
+        attempt = self._attempt = _Attempt(region, underflows, hazards, b.variable(_TRUE), end)
+        self._test(value for value in use_counts(region) if value not in own)
+        passes = b.read(attempt.passes)
+        if end:
+            with b.block(end):
+                self.body(region)
+                self._end_attempt(self.values(outputs))
+            passes = end.values[len(outputs)]
+        b.write(attempt.passes, _TRUE)
         done = Label([Value(value.type, value.name) for value in outputs])
-        with b.block(done):
-            with b.block() as failed:
-                self._try_natively(region, failed)
-                b.jump(done, self.values(outputs))
-            takes_loops, self._takes_loops = self._takes_loops, False
-            self._is_last_copy = not nodes.find(region, nodes.Loop)
-            results = outputs
-            if (
-                self._is_last_copy
-                and _repeats(filter(self._method_of, nodes.find(region, Apply))) > _RARE_COPIES
-            ):
-                region, results = interpreted(region, outputs)
-            self.body(region)
-            self._takes_loops, self._is_last_copy = takes_loops, False
-            b.jump(done, self.values(results))
+        if end and not falls_through(region):  # so every thread that has passed has jumped out
+            self._redo(region, outputs)
+            return
+        with b.branch(passes, done, expected=True) as branch:
+            with b.arm(branch, branch.then):
+                self.body([] if end else region)
+                b.jump(done, end.values[: len(outputs)] if end else self.values(outputs))
+            with b.arm(branch, branch.otherwise):
+                b.jump(done, self._redo(region, outputs))
+        b.forget(attempt.passes)
         self.bound.update(zip(outputs, done.values, strict=False))
 
-    def _try_natively(self, region: Body, failed: Label) -> None:
-        labels = {construct.label for construct in nodes.find(region, nodes.Construct)}
-        labels |= {loop.head for loop in nodes.find(region, nodes.Loop)}
-        underflows = Underflows(region, lambda apply: self._method_of(apply) is Method.GUARDED)
-        guarded = {a.result for a in nodes.find(region, Apply) if self._method_of(a) is Method.GUARDED}
-        passes = self.b.variable(_TRUE)
-        self._attempt = _Attempt(underflows, labels, _dependents(region, guarded), failed, passes)
-        own = introduced_in(region)
-        self._test(value for value in use_counts(region) if value not in own)
+    def _redo(self, region: Body, outputs: list[Value]) -> Sequence[Value]:
+        takes_loops, self._takes_loops, self._attempt = self._takes_loops, False, None
+        self._is_last_copy = not nodes.find(region, nodes.Loop)
+        if self._is_last_copy and _repeats(filter(self._method_of, nodes.find(region, Apply))) > _RARE_COPIES:
+            region, outputs = interpreted(region, outputs)
         self.body(region)
-        self._leave_if_failed()
-        self.b.forget(passes)
-        self._attempt = None
+        self._takes_loops, self._is_last_copy = takes_loops, False
+        return self.values(outputs)
 
     def _test(self, values: Iterable[Value], *, may_be_subnormal: bool = True) -> None:
         b, attempt = self.b, self._attempt
@@ -169,16 +170,30 @@ class _Lowering(Rewriter):
                 passes = is_clear_of_zero(number, exponent, may_be_subnormal=may_be_subnormal)
                 b.write(attempt.passes, b.op("and", b.read(attempt.passes), passes.value))
 
-    def _leave_if_failed(self) -> None:
+    def _end_attempt(self, outputs: Sequence[Value]) -> None:
         b, attempt = self.b, self._attempt
-        if attempt and b.reachable and (passes := b.read(attempt.passes)) != _TRUE:
+        if attempt and attempt.end and b.reachable:
+            passes = b.read(attempt.passes)
+            b.forget(attempt.passes)
+            b.jump(attempt.end, [*outputs, passes])
+
+    def _leave_if_failed(self, attempt: _Attempt) -> None:
+        b = self.b
+        if attempt.end and b.reachable and (passes := b.read(attempt.passes)) != _TRUE:
             with b.unless(passes, expected=True):
-                b.forget(attempt.passes)
-                b.jump(attempt.failed)
+                self._end_attempt([Const(value.type, 0) for value in attempt.end.values[:-1]])
             b.write(attempt.passes, _TRUE)
 
+    def _leave_loop(self, attempt: _Attempt, condition: Value, jump: nodes.Jump, stays: bool) -> None:
+        """A failed test ends the loop too, so that a turn needs no further branch."""
+        b = self.b
+        goes_on = b.op("and", condition if stays else b.op("not", condition), b.read(attempt.passes))
+        with b.unless(goes_on):
+            self.copy(jump)
+        b.write(attempt.passes, _TRUE)
+
     def variables_of(self, loop: nodes.Loop) -> Sequence[SsaVariable]:
-        return [self._attempt.passes] if self._attempt else []
+        return [self._attempt.passes] if self._attempt and self._attempt.end else []
 
     def arrive(self, old: Label, new: Label) -> None:
         super().arrive(old, new)
@@ -188,15 +203,23 @@ class _Lowering(Rewriter):
 
     def statement(self, statement: Statement) -> None:
         b, attempt = self.b, self._attempt
-        if attempt and _must_be_right(statement, attempt):
-            self._leave_if_failed()
+        if attempt and attempt.hazards.needs_right_numbers(statement):
+            if attempt.loops and (way_out := exit_of(statement, attempt.loops[-1])):
+                self._leave_loop(attempt, self.value(*statement.operands()), *way_out)
+                return
+            self._leave_if_failed(attempt)
         match statement:
             case ReportFault() if attempt:
-                b.forget(attempt.passes)
-                b.jump(attempt.failed)
+                b.write(attempt.passes, Const.of(BOOL, False))
             case Apply(result=result):
                 self.bound[result] = self._apply(statement)
-                self._test([result], may_be_subnormal=self._method_of(statement) is not Method.GUARDED)
+                self._test([result], may_be_subnormal=not self._is_guarded(statement))
+            case nodes.Loop() if attempt:
+                attempt.loops.append(statement)
+                self.copy(statement)
+                attempt.loops.pop()
+                if statement is not attempt.region[-1]:  # it may have been cut short
+                    self._leave_if_failed(attempt)
             case nodes.Construct():
                 self.copy(statement)
             case _:
@@ -219,25 +242,3 @@ class _Lowering(Rewriter):
         if op == "mul" and type_.is_float and Native.PRODUCT_SIGN not in trusted:
             return with_sign_of_product(self.b, result, args)
         return result
-
-
-def _must_be_right(statement: Statement, attempt: _Attempt) -> bool:
-    """A wrong number must not leave its region, choose a path, or make an address."""
-    if isinstance(statement, nodes.Jump):
-        return statement.target not in attempt.labels
-    if isinstance(statement, nodes.If | nodes.Load):
-        return not attempt.suspect.isdisjoint(statement.operands())
-    return isinstance(statement, nodes.Return)
-
-
-def _dependents(body: Body, values: set[Value]) -> set[Value]:
-    """The values, and all that is computed from them."""
-    count, values = -1, set(values)
-    while count != len(values):
-        count = len(values)
-        for statement in nodes.walk(body):
-            if isinstance(statement, nodes.Jump | nodes.Loop):
-                values.update([value for value, source in nodes.bindings(statement) if source in values])
-            elif isinstance(statement, Apply) and not values.isdisjoint(statement.args):
-                values.add(statement.result)
-    return values

@@ -29,7 +29,7 @@ from samebits.passes.core.lowered import ReportFault, move_sign
 from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.core.routines import Call
 from samebits.passes.core.stages import Scratch
-from samebits.passes.floats.lowering import lower_floats, use_reciprocals
+from samebits.passes.floats.lowering import lower_floats, use_identities
 from samebits.passes.floats.methods import Method, method_of
 from samebits.passes.floats.terms import Term, is_clear_of_zero
 from samebits.passes.floats.underflow import Underflows
@@ -40,7 +40,7 @@ _SHARED_ALIGNMENT = 16
 
 def lower_block_floats(body: Body, program: Program, features: GpuFeatures) -> Body:
     """`lower_floats` of a body and its routines, behind a native attempt where that is allowed."""
-    body = use_reciprocals(body)
+    body = use_identities(body)
     guarded = with_callees(partial(lower_floats, features=features))(body)
     trusting = features._replace(f32=features.f32 | Native.SUBNORMALS, f64=features.f64 | Native.SUBNORMALS)
     methods = {apply: method_of(apply, features) for apply in nodes.find(body, Apply)}
