@@ -2,9 +2,11 @@
 
 import random
 import re
+import runpy
 import shutil
 import subprocess
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -163,3 +165,29 @@ def test_a_load_that_no_thread_makes_is_not_made(vulkan):
     out = np.ones(5, np.float32)
     read_far_away.launch(np.ones(3, np.float32), 2**44 + 2**28, out, threads=5, group_size=5, device=vulkan)
     assert not out.any()
+
+
+def nested_kernel(folder, levels, after_each):
+    """Where `x` is k, it gives `x` from k places on. `after_each` is a statement that ends each `else`."""
+    lines = ["i = sb.global_id()", "found = -1"]
+    for k in range(levels):
+        lines += [" " * k + line for line in (f"if x[i] == {k}: found = x[(i + {k}) % len(x)]", "else:")]
+    lines += [" " * k + after_each for k in range(levels, 0, -1)] + ["y[i] = found"]
+    path = folder / "nested.py"
+    path.write_text('@sb.kernel(bounds="unchecked")\ndef nested(x, y):\n' + "".join(f" {n}\n" for n in lines))
+    return runpy.run_path(str(path), {"sb": sb})["nested"]
+
+
+@pytest.mark.slow
+def test_a_long_chain_of_branches(vulkan, tmp_path):
+    x, y = np.arange(100)[::-1].copy(), np.zeros(100, np.int64)
+    nested_kernel(tmp_path, 90, "pass").launch(x, y, threads=100, device=vulkan)
+    assert np.array_equal(y, np.where(x < 90, x[(np.arange(100) + x) % 100], -1))
+
+
+def test_nesting_that_the_driver_does_not_take_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "GpuFeatures", partial(compiler.GpuFeatures, deepest_nesting=32))
+    x = np.arange(4)
+    assert nested_kernel(tmp_path, 40, "pass").source(x, x.copy(), threads=4, form="spirv")
+    with pytest.raises(sb.LaunchError, match=r"nest 4\d deep here, and this driver takes 32"):
+        nested_kernel(tmp_path, 40, "y[i] += 1").source(x, x.copy(), threads=4, form="spirv")

@@ -26,6 +26,7 @@ SMALL_LIMITS = {
     },
     "samebits.backends.gpu.launches": {"_TALLY_LEAST_THREADS": 0},
     "samebits.passes.gpu.coarsening": {"_LEAST_THREADS": 0, "_LEAST_ROW": 32, "_FEWEST_ROWS": 4},
+    "samebits.passes.gpu.unnesting": {"_DEEPEST_KEPT": 2, "_MOST_EXITS": 2},
 }
 # For each form of code, tools that each read what the one before wrote.
 CHECKERS = {

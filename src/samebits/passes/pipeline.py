@@ -38,6 +38,7 @@ from samebits.passes.gpu.resumable import lower_resumable
 from samebits.passes.gpu.spilling import spill_shared
 from samebits.passes.gpu.subgroups import lower_subgroups
 from samebits.passes.gpu.threads import lower_blocks, lower_flat, with_hardware_ids, with_local_ids
+from samebits.passes.gpu.unnesting import unnest
 from samebits.passes.gpu.warp_convergence import converge_warps
 from samebits.passes.gpu.wide_atomics import (
     is_wide,
@@ -233,6 +234,7 @@ def lower_for_vulkan(
         defer_fault_reports,
         with_callees(expand_ops),
         with_callees(simplify),
+        unnest,
     )
     return code._replace(body=merge_accesses(body, program, facts), lanes=1)
 

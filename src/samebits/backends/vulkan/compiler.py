@@ -18,12 +18,14 @@ from samebits.backends.spirv.arguments import FIXED_WORDS
 from samebits.backends.spirv.arguments import HEADER as HEADER
 from samebits.backends.spirv.emitter import emit_shader
 from samebits.backends.spirv.listing import disassemble
+from samebits.errors import LaunchError
 from samebits.ir import nodes
 from samebits.ir.nodes import Program
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.features import GpuFeatures
 from samebits.passes.core.stages import WorkSize
 from samebits.passes.gpu.fault_reports import RECORD
+from samebits.passes.gpu.unnesting import nesting_depth
 from samebits.passes.grid.collectives import tree_levels
 from samebits.passes.kernel_traits import traits_of
 from samebits.passes.pipeline import lower_for_vulkan
@@ -133,6 +135,9 @@ def _compile(program: Program, sharing: BlockSharing, features: GpuFeatures) -> 
     lowered = lower_for_vulkan(
         program, sharing.facts, features, sharing.block_threads, coarsens=sharing.coarsens
     )
+    if (depth := nesting_depth(lowered.body)) > features.deepest_nesting:
+        why = f"branches and loops nest {depth} deep here, and this driver takes {features.deepest_nesting}"
+        raise LaunchError(why, program.span, "leave early with `return` or `continue`, instead of nesting")
     shader = emit_shader(lowered.body, program, sharing.facts, features)
     can_fault = any(atomic.buffer is RECORD for atomic in nodes.find(lowered.body, nodes.Atomic))
     summary = _Summary(

@@ -55,6 +55,7 @@ _FLOAT_CONTROLS = {
     "RoundingModeRTE": "shaderRoundingModeRTEFloat",
 }
 _BALLOT_AND_SHUFFLE = 0x18
+_LAVAPIPE_NESTING = 70  # past 80, its own levels included, it silently ignores conditions
 _MOST_PUSH_BYTES = 256
 
 
@@ -163,6 +164,7 @@ class PhysicalDevice:
             most_threads=min(subgroups.most_threads, MAX_GROUP_SIZE),
             shared_bytes=min(limits.maxComputeSharedMemorySize, GpuFeatures().shared_bytes),
             speculates_loads=self._core.deviceType == driver.api().lib.VK_PHYSICAL_DEVICE_TYPE_CPU,
+            deepest_nesting=_LAVAPIPE_NESTING if self.is_software else GpuFeatures().deepest_nesting,
             push_bytes=min(limits.maxPushConstantsSize, _MOST_PUSH_BYTES),
             float_controls=tuple(
                 (mode, bits)

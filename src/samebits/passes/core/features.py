@@ -46,6 +46,7 @@ class GpuFeatures(NamedTuple):
     most_threads: int = MAX_GROUP_SIZE  # in a block
     shared_bytes: int = PORTABLE_LIMITS.shared_bytes
     speculates_loads: bool = False  # whether it loads from a uniform address even if no thread is active
+    deepest_nesting: int = 250  # of constructs; Metal's compiler takes 256 levels of brackets
     push_bytes: int = 128  # of arguments that come with the dispatch itself
     float_controls: tuple[tuple[str, int], ...] = ()  # SPIR-V's execution modes, each with a width in bits
     f32: Native = NOTHING_NATIVE
