@@ -17,6 +17,7 @@ from samebits.tape.ir.nodes import Shape, Window
 ALIGNMENT = 256
 _CACHE_LINE, CACHE_WAY = 64, 4096  # bytes
 _UNSTAGGERED = 2  # arrays that a cache set has room for anyway
+_SMALL, _WORTH_PARTING = 3, 1 << 16  # times smaller than the largest; bytes
 
 
 @dataclass(eq=False, slots=True)
@@ -99,7 +100,23 @@ def _c_strides(shape: Shape) -> Shape:
 
 
 def lay_out(allocations: Iterable[Allocation]) -> tuple[dict[Allocation, int], int]:
-    """Each temporary's offset in the slab, and the slab's size. Those in use at one time do not overlap."""
+    """Each temporary's offset in the slab, and the slab's size. Those in use at one time do not overlap.
+
+    A small one that lives long can split the gap that a large one needs, so the two kinds may lie apart.
+    """
+    listed = list(allocations)
+    offsets, size = _by_best_fit(listed)
+    least = max((each.nbytes for each in listed), default=0) // _SMALL
+    if least < _WORTH_PARTING:
+        return offsets, size
+    large, middle = _by_best_fit(each for each in listed if each.nbytes >= least)
+    small, rest = _by_best_fit(each for each in listed if each.nbytes < least)
+    if middle + rest + least > size:
+        return offsets, size
+    return large | {each: middle + offset for each, offset in small.items()}, middle + rest
+
+
+def _by_best_fit(allocations: Iterable[Allocation]) -> tuple[dict[Allocation, int], int]:
     offsets: dict[Allocation, int] = {}
     gaps: list[tuple[int, int]] = []  # sorted, and none touches another
     in_use: list[tuple[int, int, int]] = []
