@@ -15,6 +15,7 @@ from samebits.ops.products import blocks, on_cpu, on_gpu
 from samebits.ops.products.kernels.matmul import (
     ADD,
     CONSUME,
+    RESUME,
     SUBTRACT,
     UPPER,
     WRITE,
@@ -96,6 +97,11 @@ def subtract_product(call: Call, a: View, b: View, out: View) -> None:
     """`out[i, j] = fma(-a[i, k], b[k, j], out[i, j])` for ascending k. `out` overlaps no operand."""
     if out.size and a.shape[-1]:
         _multiply(call, Product(a, b, out, SUBTRACT))
+
+
+def resume_product(call: Call, a: View, b: View, out: View, order: str) -> None:
+    """The chains of `out` go on with the links of `a @ b`. In blocks, they must have had only whole ones."""
+    (_multiply_in_blocks if order == "blocks" else _multiply)(call, Product(a, b, out, RESUME))
 
 
 def _batch_shape(call: Call, a: View, b: View) -> tuple[int, ...]:

@@ -322,6 +322,10 @@ class PrimitiveCall(Unfused):
     def name(self) -> str:
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self.primitive.described).__name__).lower()
 
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        return self.primitive.overwrites
+
 
 class Part(NamedTuple):
     """Some elements of an array that lies in C order. The offset and the strides count bytes."""

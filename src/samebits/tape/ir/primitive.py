@@ -109,6 +109,11 @@ class Primitive(ABC):
         """Counted from the end, if it turns each line of its one operand into a line of each result."""
         return None
 
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        """The operands that its first results start as."""
+        return ()
+
     def neutrals(self, *operands: Form) -> Sequence[Neutral] | None:
         """For each operand, the padding that changes no real result. With None, lengths must be static."""
         return None

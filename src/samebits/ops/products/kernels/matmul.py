@@ -10,6 +10,8 @@ import samebits as sb
 WRITE, ADD, SUBTRACT = range(3)
 CONSUME = 3  # as WRITE, where `out` is a writer
 UPPER = 4  # as WRITE, but outputs below the diagonal may be left out
+RESUME = 5  # a chain from the output goes on
+FROM_OUTPUT = SUBTRACT, RESUME
 
 
 @sb.func
@@ -39,7 +41,7 @@ def signed(factor, mode):
 @sb.func
 def first_total(out, batch, i, j, mode):
     """A chain past the edge is never delivered."""
-    if mode == SUBTRACT:
+    if mode in FROM_OUTPUT:
         if i < out.shape[-2] and j < out.shape[-1]:
             return out[*batch, i, j]
     return out.dtype(0)

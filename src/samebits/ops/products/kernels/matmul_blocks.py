@@ -10,7 +10,7 @@ import numpy as np
 import samebits as sb
 from samebits.ir.tiles import BLOCK, KEPT_BITS, LEAST_TOP
 from samebits.ops.lanes import transposed
-from samebits.ops.products.kernels.matmul import batch_index, deliver
+from samebits.ops.products.kernels.matmul import FROM_OUTPUT, batch_index, deliver, first_total
 
 _ZERO, _INFINITE = -1024, 4096
 _ORDINARY = 100  # while `top` is no further from 0, every term that counts is a normal f32
@@ -104,6 +104,10 @@ def multiply_in_blocks(a, b, out, mode: sb.Const, tile, most: sb.Const, turns: s
     batch, i, left = batch_index(matrix, out), number % down * tile[0], number // down * tile[1]
     rows, panels = min(tile[0], height - i), sb.cdiv(min(tile[1], width - left), lanes)
     own_row, own_k = (0, sb.local_id()) if lanes == BLOCK else divmod(sb.local_id(), BLOCK)
+    if mode in FROM_OUTPUT:
+        for r in range(rows):
+            for panel in range(panels):
+                totals[panel, r] = first_total(out, batch, i + r, left + panel * lanes + sb.local_id(), mode)
     for first in range(0, length, BLOCK):
         depth = min(BLOCK, length - first) if lanes == BLOCK else BLOCK  # unrolled, a CPU's loop would spill
         sb.barrier()

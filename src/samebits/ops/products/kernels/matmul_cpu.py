@@ -9,7 +9,7 @@ from typing import NamedTuple
 import samebits as sb
 from samebits.ops.lanes import transposed
 from samebits.ops.products.kernels.matmul import (
-    SUBTRACT,
+    FROM_OUTPUT,
     UPPER,
     batch_index,
     chained,
@@ -149,7 +149,7 @@ def multiply_packed(a, b, out, mode: sb.Const, matrices, tile, packing: sb.Const
                     start = left + p * lanes
                     if waiting is not None and first_k > 0:
                         totals = tuple(waiting[s, p, r] for r in range(rows))
-                    elif mode == SUBTRACT or (packing.waits == IN_OUT and first_k > 0):
+                    elif mode in FROM_OUTPUT or (packing.waits == IN_OUT and first_k > 0):
                         totals = _stored_totals(out, batch, i, start, rows)
                     else:
                         totals = (out.dtype(0),) * rows
@@ -194,7 +194,7 @@ def multiply_streaming(a, b, out, mode: sb.Const, across, columns, rows: sb.Cons
     top, left = number % down * strips * rows, number // down % across * columns
     own, count = min(sb.cdiv(height - top, rows), strips), sb.cdiv(min(columns, width - left), lanes)
     depth = 8 if rows == 1 else 4
-    if mode == SUBTRACT:
+    if mode in FROM_OUTPUT:
         for s in range(own):
             for panel in range(count):
                 stored = _stored_totals(out, batch, top + s * rows, left + panel * lanes, rows)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import samebits as sb
 from samebits.ops.products.kernels.matmul import (
     CONSUME,
-    SUBTRACT,
+    FROM_OUTPUT,
     UPPER,
     batch_index,
     deliver,
@@ -153,7 +153,7 @@ def multiply_tiled(a, b, out, mode: sb.Const, tiling: sb.Const, a_lie: sb.Const,
 
     totals = ((out.dtype(0),) * tiling.columns,) * tiling.rows
     is_inside = top + height <= out.shape[-2] and left + width <= out.shape[-1]
-    if mode == SUBTRACT:
+    if mode in FROM_OUTPUT:
         if is_inside:
             totals = tuple(tuple(out[*batch, top + i, left + j] for j in columns) for i in rows)
         else:
@@ -260,7 +260,7 @@ def multiply_narrow(a, b, out, mode: sb.Const, pairs, tiling: sb.Const, a_lie: s
     rows, columns = _share(y, tiling.rows, a_slab), _share(x, tiling.columns, b_slab)
 
     totals = ((out.dtype(0),) * tiling.columns,) * tiling.rows
-    if mode == SUBTRACT and team >= teams:
+    if mode in FROM_OUTPUT and team >= teams:
         totals = tuple(tuple(first_total(out, batch, top + i, left + j, mode) for j in columns) for i in rows)
     steps, rest = divmod(a.shape[-2], depth)
     source, shrunk = b, (1, 1)

@@ -2,7 +2,15 @@
 
 import samebits as sb
 from samebits.frontend.builtins.tiles import multiply_tile
-from samebits.ops.products.kernels.matmul import ADD, SUBTRACT, UPPER, batch_index, deliver, first_total
+from samebits.ops.products.kernels.matmul import (
+    ADD,
+    FROM_OUTPUT,
+    SUBTRACT,
+    UPPER,
+    batch_index,
+    deliver,
+    first_total,
+)
 
 TURNED_SIDE, TURNING_THREADS = 128, 256
 _BAND = 16  # rows of tiles that go across together, so that those at work share their operands in the cache
@@ -53,10 +61,11 @@ def multiply_tiles(a, b, out, mode: sb.Const, tile: sb.Const):
     columns = _columns(left + x * tile.columns, count, together, width)
 
     totals = sb.local((len(rows), count), out.dtype)
-    if mode == SUBTRACT:
+    if mode in FROM_OUTPUT:
+        held = _columns(left + x * tile.columns, count, 2, width)  # before any swap
         for r in sb.unroll(range(len(rows))):
             for c in sb.unroll(range(count)):
-                totals[r, c] = first_total(out, batch, rows[r], columns[c], mode)
+                totals[r, c] = first_total(out, batch, rows[r], held[c], mode)
     multiply_tile(totals, a[*batch, top], b[*batch, left], tile, mode == SUBTRACT)
 
     for r in sb.unroll(range(len(rows))):
