@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +15,10 @@ from torch.utils._pytree import tree_leaves
 
 import samebits as sb
 from benchmarks.workloads.pytorch import peak_bytes
+from samebits.tape import executable
 from samebits.tape.fusion.options import Options
-from samebits.tape.transforms import strip_mining
+from samebits.tape.transforms.strips import cuts
 from samebits.torch import programs
-from samebits.torch.lowerings import attention
 
 
 @pytest.fixture(autouse=True)
@@ -167,28 +168,37 @@ def test_attention_takes_a_causal_mask_from_the_lower_right(place):
 
 
 @pytest.mark.slow
-def test_attention_stores_only_strips_of_its_scores(monkeypatch):
-    length = 161
+def test_attention_has_the_same_gradients_in_strips(monkeypatch):
+    length = 49
     q, k, v, slopes = torch.randn(4, 2, length, 2).bfloat16()
     mask = torch.rand(length) < 0.8
 
-    def gradients_and_bytes(device, *batch):
+    def gradients(*batch):
         given = [each.reshape(*batch, -1, length, 2).clone().requires_grad_() for each in (q, k[0], v[0])]
-        with sb.device(device), sb.torch.reproducible():
-            programs.release_scratch()
-            forward, seed = (
-                partial(attend, *given, mask, 0.3, True, enable_gqa=True),
-                slopes.view(given[0].shape),
-            )
-            peak = peak_bytes(lambda: forward().backward(seed), "cpu")
-        return torch.cat([each.grad.flatten() for each in given]), peak
+        with sb.torch.reproducible():
+            attend(*given, mask, 0.3, True, enable_gqa=True).backward(slopes.view(given[0].shape))
+        return torch.cat([each.grad.flatten() for each in given])
 
-    whole, _ = gradients_and_bytes("reference", 1)
-    monkeypatch.setattr(attention, "_MOST_SHARED_SCORES", 0)
-    monkeypatch.setattr(strip_mining, "_SHORTEST_SIDE", 1)
-    monkeypatch.setattr(Options, "strip_size", lambda *_: 16 * length)
-    in_strips, peak = gradients_and_bytes("cpu", 1, 1)  # another shape, so that it is planned again
-    assert torch.equal(in_strips, whole) and 4 * 16 * length < peak < 4 * length**2
+    whole = gradients(1)
+    monkeypatch.setattr(cuts, "_SHORTEST_SIDE", 1)
+    monkeypatch.setattr(Options, "strip_size", lambda *_, most: 12 * length)
+    assert torch.equal(gradients(1, 1), whole)  # another shape, so that it is planned again
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_the_memory_of_attention_stays_below_that_of_its_scores(is_causal, monkeypatch):
+    def share(heads, length):
+        given = [torch.zeros(1, heads, length, 7, requires_grad=True) for _ in range(3)]
+        with sb.device("cpu"), sb.torch.reproducible():
+            programs.release_scratch()
+            peak = peak_bytes(lambda: attend(*given, is_causal=is_causal).backward(given[0].detach()), "cpu")
+        return peak / (4 * heads * length**2)
+
+    # The memory is taken as planned, but no kernel is compiled or run.
+    monkeypatch.setattr(executable, "Routine", lambda *_, **__: SimpleNamespace(repeat=lambda *_: None))
+    workers = sb.device("cpu").capabilities.compute_units
+    assert share(2 * workers, 1024) < 0.35 and share(workers, 4096) < 0.15
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,21 @@
 """Random chains from a product to small results, taken in tiny strips and compared with the oracle.
 
-For many, from `tests`: `python -m tape.random_chains reference 0 1000`.
+For many, from `tests`: `python -m tape.random_chains reference 0 1000`. Add `masks` for masked ones.
 """
 
 import sys
-from math import prod
+from math import inf, nan, prod
 
 import numpy as np
 import pytest
 from tape.random_tapes import Writer, check_seed
 
-from samebits.ir.types import BF16
+from samebits.ir.types import BF16, F32
 from samebits.tape.fusion.options import Options
 from samebits.tape.primitives.folds import Scan
 from samebits.tape.primitives.narrow_products import NarrowProduct
 from samebits.tape.primitives.sorting import Sort, TopK
-from samebits.tape.transforms import strip_mining
+from samebits.tape.transforms.strips import cuts, mining
 
 
 class ChainWriter(Writer):
@@ -90,12 +90,72 @@ class ChainWriter(Writer):
         return self.expression(x.shape, [x], 1)
 
 
-def check_chain(seed, device):
+class MaskWriter(ChainWriter):
+    """Masks of positions, and factors with infinities, NaN, signed zeros and products that underflow."""
+
+    def tape(self):
+        rng, b = self.rng, self.b
+        self.type, batch = self.type if self.type.is_float else F32, rng.choice([(), (), (3,), (2, 2)])
+        rows, columns = rng.choice([(18, 24), (17, 17), (32, 32), (24, 19), (50, 52)])
+        shapes = (*batch, rows, 2), (*batch[rng.randint(0, 1) :], columns, 2), (*batch, columns, 2), ()
+        *self.inputs, _ = q, k, v, _ = [b.input(self.type, shape) for shape in shapes]
+        x, outputs = self.product(self.hard(q), self.turned(k)), []
+        if is_turned := rng.random() < 0.3:
+            x = self.turned(x)
+        axis = len(x.shape) - 1 - is_turned
+        ops = rng.choice(["max exp add", "max exp add", "max exp", "", "add"]).split()
+        fills = [-inf] if "exp" in ops else [0.0, -0.0]
+        fill = rng.choice(fills if rng.random() < 0.85 else [-inf, inf, 0.0, -9.0, nan])
+        x = b.op("select", self.mask(*x.shape[-2:]), x, fill)
+        for op in ops:
+            if op == "exp":
+                x = b.apply("exp", [x], self.type)
+            else:
+                outputs.append(total := b.reduce(op, x, [axis]))
+                x = b.op("div" if op == "add" else "sub", x, b.spread(total, [axis], x.shape))
+        x = rng.choice(
+            [x, x, b.op("neg", x), b.op("mul", x, 1e-30), b.op("select", b.op("lt", x, 0.1), x, 0)]
+        )
+        x = self.turned(x) if is_turned else x
+        for left, right in rng.choice([[(x, v)], [(x, v), (self.turned(x), q)], [(self.turned(x), q)]]):
+            pair = left, self.hard(right)
+            outputs.append(self.product(*(pair if rng.random() < 0.7 else map(self.turned, pair[::-1]))))
+        return b.finish(outputs), {}
+
+    def turned(self, x):
+        *batch, rows, columns = range(len(x.shape))
+        return self.b.transpose(x, [*batch, columns, rows])
+
+    def mask(self, rows, columns):
+        rng, b = self.rng, self.b
+        i, j = b.iota(rows, 1), b.iota(columns)
+        ahead = b.op("sub", j, b.op("mul", i, rng.choice([1, 1, 1, 2])))
+        below, above = (
+            b.op("le", ahead, rng.choice([0, 0, -1, 5])),
+            b.op("lt", rng.choice([-1, -4, -9]), ahead),
+        )
+        blocks = b.op("eq", b.op("floordiv", i, 8), b.op("floordiv", j, 8))
+        return rng.choice([below, below, above, b.op("not", below), b.op("and", below, above), blocks])
+
+    def hard(self, x):
+        rng, b = self.rng, self.b
+        if (roll := rng.random()) < 0.4:
+            return b.op("select", b.op("lt", 2.8, x), rng.choice([inf, -inf, nan]), x)
+        if roll < 0.7:  # tiny and negative, so that totals are -0, but for a few
+            tiny = b.op("mul", b.op("abs", x), -1e-30 if self.type.size == 4 else -1e-300)
+            return b.op("select", b.op("lt", 2.7, x), rng.choice([0.0, -0.0]), tiny)
+        return x
+
+
+def check_chain(seed, device, writer=ChainWriter):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Options, "strip_size", lambda *_: (40, 100, 300)[seed % 3])
-        patch.setattr(strip_mining, "_SHORTEST_SIDE", 1)
-        patch.setattr(strip_mining, "_MOST_UNROLLED", 3)
-        check_seed(seed, device, writer=ChainWriter)
+        patch.setattr(Options, "strip_size", lambda *_, most: (40, 100, 140)[seed % 3])
+        patch.setattr(cuts, "_SHORTEST_SIDE", 1)
+        patch.setattr(cuts, "_AMPLE_SIDE", (1, 256)[seed % 2])
+        patch.setattr(cuts, "_ends_in_memory", lambda *_: seed % 5)
+        patch.setattr(cuts, "_LEAST_BANDED", 0)
+        patch.setattr(mining, "_MOST_UNROLLED", 3)
+        check_seed(seed, device, writer=writer)
 
 
 if __name__ == "__main__":
@@ -103,6 +163,6 @@ if __name__ == "__main__":
 
     for each in range(int(sys.argv[2]), int(sys.argv[3])):
         try:
-            check_chain(each, sys.argv[1])
+            check_chain(each, sys.argv[1], MaskWriter if "masks" in sys.argv else ChainWriter)
         except Exception:
             print(each, *traceback.format_exc().splitlines()[-4:], sep="\n")

@@ -1,11 +1,10 @@
-"""Reductions along rows that share a kernel with the work around them, and products taken in strips."""
+"""Reductions along rows that share a kernel with the work around them."""
 
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from tape.random_chains import check_chain
 from tape.random_rows import check_rows
 
 import samebits as sb
@@ -14,7 +13,6 @@ from samebits.device_kinds import GPU_KINDS
 from samebits.runtime.launch import layouts_of
 from samebits.tape.codegen.launching import Launcher
 from samebits.tape.fusion import options
-from samebits.tape.transforms import strip_mining
 
 SEEDS = {"reference": 4, "cpu": 1} | dict.fromkeys(GPU_KINDS, 12)
 
@@ -105,54 +103,6 @@ def test_a_search_of_computed_rows_finds_numpys_position(dtype):
     compiled = sb.jit(search, device="reference")
     assert "6 rows of 75" in compiled.explain(x).text
     np.testing.assert_array_equal(compiled(x), search(x))
-
-
-def causal_attention(q, k, v):
-    return softmax(np.where(np.tri(q.shape[-2], dtype=bool), q @ k.mT / 4, -np.inf)) @ v
-
-
-def test_random_chains_in_strips_agree_with_the_oracle():
-    for seed in range(3):
-        check_chain(seed, "reference")
-
-
-def test_attention_in_strips_has_the_unfused_bits(device, monkeypatch):
-    monkeypatch.setattr(options.Options, "strip_size", lambda *_: 1 << 10)
-    monkeypatch.setattr(strip_mining, "_SHORTEST_SIDE", 32)
-    arguments, compiled = normal(3, 2, 69, 4), sb.jit(causal_attention, device=device)
-    found = np.asarray(compiled(*arguments))
-    assert compiled.explain(*arguments).text.count("35 rows of 69") == 4
-    assert (
-        found.tobytes()
-        == np.asarray(sb.jit(causal_attention, device="reference").unfused(*arguments)).tobytes()
-    )
-    np.testing.assert_allclose(found, causal_attention(*arguments.astype(float)), atol=1e-5)
-
-
-def test_the_memory_of_attention_is_linear_in_its_length():
-    def memory(length):
-        x = np.zeros((length, 16), np.float32)
-        return sb.jit(causal_attention, device="cpu").explain(x, x.copy(), x.copy()).temporary_bytes
-
-    assert memory(1 << 17) < 2.1 * memory(1 << 16)
-
-
-def cross_entropy(x, y):
-    scores, own = x @ y.T, np.arange(len(x))
-    return np.log(np.exp(scores).sum(1)) - scores[own, own % 7]
-
-
-def nearest_three(x, y):
-    return np.argsort(((x[:, None] - y) ** 2).sum(-1), 1)[:, :3]
-
-
-@pytest.mark.parametrize("program", [cross_entropy, nearest_three])
-def test_a_chain_may_sort_its_rows_and_pick_from_them(program, monkeypatch):
-    monkeypatch.setattr(options.Options, "strip_size", lambda *_: 1 << 10)
-    monkeypatch.setattr(strip_mining, "_SHORTEST_SIDE", 1)
-    x, y, compiled = normal(51, 2), normal(41, 2), sb.jit(program, device="reference")
-    assert "[51, 41]" not in compiled.explain(x, y).text
-    np.testing.assert_allclose(compiled(x, y), program(x, y), rtol=1e-5)
 
 
 @pytest.mark.parametrize("length", [100, 4096, 20_001])

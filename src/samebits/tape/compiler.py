@@ -22,7 +22,7 @@ from samebits.tape.transforms.batching import remove_maps
 from samebits.tape.transforms.expansion import expand
 from samebits.tape.transforms.loops import prepare_loops
 from samebits.tape.transforms.padding import pad
-from samebits.tape.transforms.strip_mining import strip_mine
+from samebits.tape.transforms.strips.mining import strip_mine
 
 check_tapes = False  # the tests validate each tape, before and after its rewriting
 

@@ -21,6 +21,7 @@ _LEAST_IN_ROWS, _LONGEST_CACHED_ROW = 1 << 15, 1 << 18  # elements, on a CPU
 _LONGEST_LONE_ROW = 8192  # which one group of a GPU finishes sooner than several launches would
 # The least bytes, and the fewest rows, of a strip: for each worker of a CPU, and for each multiprocessor.
 _CPU_STRIP, _GPU_STRIP = (1 << 21, 64), (1 << 21, 16)
+_CPU_CACHED, _GPU_CACHED = 1 << 18, 1 << 17  # bytes for each, of which the second-level cache holds twice
 
 
 class Options(NamedTuple):
@@ -46,11 +47,15 @@ class Options(NamedTuple):
         # Where sizes vary, one kind of kernel for all saves more than the best for each.
         return (is_large or bool(self.varying)) and length <= _LONGEST_CACHED_ROW
 
-    def strip_size(self, type_: Type, length: int) -> int:
-        """How many elements, in rows of this length, keep the device busy and yet fit a CPU's cache."""
+    def strip_size(self, type_: Type, length: int, most: int) -> int:
+        """How many elements, in rows of this length, keep the device busy and yet fit a CPU's cache.
+
+        They are no more than `most`, unless a second-level cache holds them easily.
+        """
         least_bytes, rows = _CPU_STRIP if self.is_simd else _GPU_STRIP
         units = 1 << self.capabilities.compute_units.bit_length() - 1
-        return units * max(least_bytes // type_.size, rows * length)
+        cached = units * (_CPU_CACHED if self.is_simd else _GPU_CACHED) // type_.size
+        return min(units * max(least_bytes // type_.size, rows * length), max(most, cached))
 
     def folds_in_thread(self, node: Node) -> bool:
         """Whether a thread for each element of a `Reduce` or a `MatMul` does better than `sb.ops`."""

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from math import prod, sqrt
+from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,6 @@ from samebits.torch.lowerings.windows import iota
 from samebits.tracing.core.registry import call
 
 _DROPOUT_BITS, _PER_DRAW = 16, 4  # One draw of 64 bits serves four keys.
-_MOST_SHARED_SCORES = 1 << 22  # of one head. With more, the gradients of keys and values compute their own.
 
 _library = torch.library.Library("samebits", "FRAGMENT")
 OPERANDS = (
@@ -52,8 +51,13 @@ def _in_groups(x: Tensor, groups: int) -> Tensor:
     return x.reshape(*batch, min(groups, heads), heads // max(min(groups, heads), 1), height, width)
 
 
+def _places(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each element's query and key."""
+    return iota(x.shape[-2], 1), iota(x.shape[-1])
+
+
 class _Scores(NamedTuple):
-    """Its tensors are in groups. If it `is_turned`, its matrices have a row for each key."""
+    """Its tensors are in groups."""
 
     q: Tensor
     k: Tensor
@@ -62,35 +66,22 @@ class _Scores(NamedTuple):
     dropout: float
     is_causal: bool
     scale: float
-    is_turned: bool = False
-
-    def oriented(self, x: Tensor) -> Tensor:
-        return x.mT if self.is_turned else x
-
-    def paired(self, of_queries: Tensor, of_keys: Tensor) -> Tensor:
-        return product(of_keys, of_queries.mT) if self.is_turned else product(of_queries, of_keys.mT)
-
-    def places(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each element's query and key."""
-        rows, columns = iota(x.shape[-2], 1), iota(x.shape[-1])
-        return (columns, rows) if self.is_turned else (rows, columns)
 
     def values(self) -> Tensor:
-        scores = self.paired(self.q, self.k) * self.scale
-        if self.mask is not None:
-            mask = self.oriented(self.mask)
+        scores, mask = product(self.q, self.k.mT) * self.scale, self.mask
+        if mask is not None:
             scores = (
                 np.where(mask, scores, -np.inf) if mask.type is BOOL else scores + cast(mask, scores.type)
             )
         if self.is_causal:
-            query, key = self.places(scores)
+            query, key = _places(scores)
             scores = np.where(key <= query, scores, -np.inf)
         return scores
 
     def dropped(self, x: Tensor) -> Tensor:
         if self.seed is None:
             return x
-        heads, (query, key) = flat_positions((*x.shape[:-2], 1, 1)), self.places(x)
+        heads, (query, key) = flat_positions((*x.shape[:-2], 1, 1)), _places(x)
         words = call(random.bits, self.seed, (heads, query, key // _PER_DRAW))
         parts = cast(words >> cast(key % _PER_DRAW * _DROPOUT_BITS, U64), U32) & (1 << _DROPOUT_BITS) - 1
         is_kept = parts >= round(self.dropout * (1 << _DROPOUT_BITS))
@@ -114,10 +105,6 @@ def _prepared(
     return _Scores(q, k, mask, seed, dropout, causal, scale), v, groups
 
 
-def _terms(values: Tensor, peaks: Tensor) -> Tensor:
-    return np.where(values == -np.inf, 0, np.exp(values - peaks))
-
-
 @lowers(_forward)
 def attention(*operands: Any, length: Any = None) -> list[Tensor]:
     """Also each row's greatest score, and the inverse of its sum. A row that sees no key gives zeros.
@@ -129,7 +116,8 @@ def attention(*operands: Any, length: Any = None) -> list[Tensor]:
     if length is not None:
         values = np.where(iota(values.shape[-1]) < length, values, -np.inf)
     peaks = greatest_of(values, -1)
-    totals = total_of(terms := _terms(values, peaks), -1)
+    terms = np.where(values == -np.inf, 0, np.exp(values - peaks))
+    totals = total_of(terms, -1)
     shares = np.where(totals == 0, 0, 1 / totals)
     out = product(cast(scores.dropped(terms), v.type), v) * shares + 0.0  # which makes every zero positive
     pairs = zip((out, peaks, shares), results(), strict=True)
@@ -154,23 +142,18 @@ def attention_backward(
     scores, v, groups = _prepared(*operands)
     grad, out, peaks, shares = (_in_groups(each, groups) for each in (grad, out, peaks, shares))
     levels = (widened(grad) * widened(out)).sum(-1, keepdims=True)
-
-    def weights_and_slopes(scores: _Scores) -> tuple[Tensor, Tensor]:
-        weights = _terms(scores.values(), scores.oriented(peaks)) * scores.oriented(shares)
-        slopes = weights * (scores.dropped(scores.paired(grad, v)) - scores.oriented(levels))
-        return scores.dropped(weights), slopes
+    values = scores.values()
+    weights = np.where(values == -np.inf, 0, np.exp(values - peaks) * shares)
+    slopes = weights * (scores.dropped(product(grad, v.mT)) - levels)
 
     q, k, given_v, mask, *_ = operands
-    weights, slopes = weights_and_slopes(scores)
-    of_q = _summed_to(product(cast(slopes, v.type), scores.k) * scores.scale, _in_groups(q, groups), q)
     for_mask = _summed_to(slopes, scores.mask, mask) if of_mask else None
-    # A strip of rows cannot finish a sum down the columns. The turned matrices have the same bits.
-    if prod(weights.shape[-2:]) > _MOST_SHARED_SCORES:
-        weights, slopes = (cast(each, v.type) for each in weights_and_slopes(scores._replace(is_turned=True)))
-    else:
-        weights, slopes = (cast(each, v.type).mT for each in (weights, slopes))
-    of_k = _summed_to(product(slopes, scores.q) * scores.scale, scores.k, k)
-    return of_q, of_k, _summed_to(product(weights, grad), v, given_v), for_mask
+    # A key without weight passes nothing on, whatever its value. So the compiler can leave it out.
+    slopes = cast(np.where(weights == 0, 0, slopes), v.type)
+    of_q = _summed_to(product(slopes, scores.k) * scores.scale, _in_groups(q, groups), q)
+    of_k = _summed_to(product(slopes.mT, scores.q) * scores.scale, scores.k, k)
+    of_v = _summed_to(product(cast(scores.dropped(weights), v.type).mT, grad), v, given_v)
+    return of_q, of_k, of_v, for_mask
 
 
 def _batch_shape(q: torch.Tensor, *others: torch.Tensor) -> Sequence[int]:

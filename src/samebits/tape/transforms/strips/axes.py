@@ -22,7 +22,21 @@ def is_along_lines(node: Node) -> bool:
 def is_product(node: Node) -> bool:
     """Whether it is a matrix product, the call of one in narrow types, or that call's result."""
     call = node.operands[0] if isinstance(node, nodes.Result) else node
-    return isinstance(node, nodes.MatMul) or isinstance(getattr(call, "primitive", None), NarrowProduct)
+    return isinstance(node, nodes.MatMul) or is_product_call(call)
+
+
+def is_product_call(node: Node) -> bool:
+    return isinstance(node, nodes.PrimitiveCall) and isinstance(node.primitive, NarrowProduct)
+
+
+def order_of(product: Node) -> str:
+    call = product.operands[0]
+    return str(vars(call.primitive)["order"]) if isinstance(call, nodes.PrimitiveCall) else "serial"
+
+
+def operands_of(node: Node) -> Sequence[Node]:
+    """The result of a product's call stands for the call."""
+    return node.operands[0].operands if isinstance(node, nodes.Result) and is_product(node) else node.operands
 
 
 def shape_of(node: Node) -> Shape:
@@ -44,10 +58,8 @@ def operand_axes(node: Node, axis: int) -> Sequence[int | None] | None:
             return list(map(broadcast, node.operands))
         case nodes.Gather():
             return [_walked_by(node, axis), *map(broadcast, node.operands[1:])]
-        case nodes.Result() if is_product(node):
-            return [axis]
         case _ if is_product(node):
-            (left, right), place = map(broadcast, node.operands), axis - len(shape_of(node))
+            (left, right), place = map(broadcast, operands_of(node)), axis - len(shape_of(node))
             return [None if place == -1 else left, None if place == -2 else right]
         case nodes.PrimitiveCall() | nodes.Result():
             call = node.operands[0] if isinstance(node, nodes.Result) else node
@@ -72,10 +84,23 @@ def operand_axes(node: Node, axis: int) -> Sequence[int | None] | None:
     return None
 
 
+def combined_axes(node: Node) -> Sequence[int] | None:
+    """The axis of each operand along which a product, or a reduction of one axis, runs."""
+    if is_product(node):
+        left, right = operands_of(node)
+        return [len(left.shape) - 1, len(right.shape) - 2]
+    return node.axes if isinstance(node, nodes.Reduce) and len(node.axes) == 1 else None
+
+
+def positional_lowering() -> Lowering:
+    """One that follows only arithmetic on positions."""
+    return Lowering(Terms(), _Opaque(), lambda _: False)
+
+
 def _walked_by(gather: nodes.Gather, axis: int) -> int | None:
     """The source's axis whose index is just the position on this one, as in `z[arange(n), labels]`."""
-    terms, (source, *indices) = Terms(), gather.operands
-    lowering, own = Lowering(terms, _Opaque(), lambda _: False), terms.positions(gather.shape)
+    lowering, (source, *indices) = positional_lowering(), gather.operands
+    own = lowering.terms.positions(gather.shape)
     for place, index in enumerate(indices):
         is_alike = source.shape[place] == gather.shape[axis] == index.size
         if is_alike and lowering.value(index, lowering.fitted(own, index.shape)) is own[axis]:

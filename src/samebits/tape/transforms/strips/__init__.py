@@ -1,0 +1,1 @@
+"""Strip mining. Start at `mining.py`."""

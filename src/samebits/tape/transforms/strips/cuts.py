@@ -1,0 +1,158 @@
+"""Choose where to cut a chain. No choice changes a bit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
+from samebits.ir.tiles import BLOCK
+from samebits.tape.fusion.options import Options
+from samebits.tape.ir import nodes
+from samebits.tape.ir.nodes import Node
+from samebits.tape.transforms.strips.axes import is_product, operands_of, order_of
+from samebits.tape.transforms.strips.bands import Band, bands_of
+from samebits.tape.transforms.strips.chains import Chain, Crossing, Steps, steps_of
+
+_SHORTEST_SIDE = 128  # of a strip's matrices
+# Of a temporary between two products. With more, a GPU would have too few chains to follow at a time.
+_SHARES = {SIMD_WORKERS: 8, SIMT_GROUPS: 4}
+_FEWEST_BANDS, _MOST_BANDS, _AMPLE_SIDE = 4, 8, 512
+# What repays the kernels of bands: the temporary's size in the smallest strips, and the share that is hidden.
+_LEAST_BANDED, _LEAST_HIDDEN = 8, 0.2
+
+
+class Cut(NamedTuple):
+    """Each strip takes so many of the units."""
+
+    crossing: Crossing
+    taken: int
+
+    @property
+    def strips(self) -> int:
+        return -(-self.crossing.units // self.taken)
+
+
+class Run(NamedTuple):
+    """Equal strips of rows, in units."""
+
+    start: int
+    taken: int
+    strips: int
+    band: Band | None
+
+
+class Cuts(NamedTuple):
+    """The strips of the `outer` cuts are independent. If there are `runs`, each is cut again along its rows.
+
+    The crossings are those of the outer cuts, then that of the rows, and with bands that of the columns.
+    """
+
+    chain: Chain
+    crossings: list[Crossing]
+    steps: Steps
+    outer: list[Cut]
+    runs: list[Run]
+    ends_in_memory: bool
+
+    @property
+    def strips(self) -> int:
+        return prod(cut.strips for cut in self.outer) * max(sum(run.strips for run in self.runs), 1)
+
+
+def cuts_for(chain: Chain, listed: Sequence[Node], users: Counter[Node], options: Options) -> Cuts | None:
+    return _Cutter(chain, options, partial(steps_of, chain, listed=listed, users=users)).cuts()
+
+
+class _Cutter:
+    def __init__(self, chain: Chain, options: Options, steps_for: Callable[..., Steps | None]) -> None:
+        self._chain, self._options, self._steps_for = chain, options, steps_for
+        self._temporary = temporary = chain.members[0]
+        self._crossings = {at: each for at in range(-len(temporary.shape), 0) if (each := chain.crossing(at))}
+        self._cuttable = {at: each for at, each in self._crossings.items() if chain.can_cut(each)}
+        self._free = {at: each for at, each in self._cuttable.items() if not each.folds}
+        self._ends_in_memory = _ends_in_memory(chain, options)
+        # A block of 16-bit products is added at once, so no strip may end inside one.
+        has_blocks = any(is_product(node) and order_of(node) == "blocks" for node in chain.members)
+        self._grain = max(_SHORTEST_SIDE, BLOCK if has_blocks else 1)
+
+    def cuts(self) -> Cuts | None:
+        size, wanted = self._temporary.size, self._wanted()
+        if size < 2 * wanted:
+            return None
+        rows = next((at for found in (self._free, self._cuttable) for at in (-2, -1) if at in found), None)
+        inner, bands = self._bands(rows) if rows else ([], [])
+        if bands:
+            widest = max(len(band.rows) * len(band.columns) for band in bands)
+            size = size * widest // prod(crossing.units for crossing in inner)
+
+        outer = list[Cut]()
+        for axis, crossing in self._free.items():
+            most = (
+                crossing.units if axis < -2 else 0 if bands else self._temporary.shape[axis] // _SHORTEST_SIDE
+            )
+            if (strips := min(size // wanted, crossing.units, most)) > 1:
+                outer.append(cut := Cut(crossing, -(-crossing.units // strips)))
+                size = size // crossing.units * cut.taken
+
+        runs = [run for band in bands for run in self._runs(band.rows, size // wanted, band)]
+        if rows and rows not in self._free and not bands and size >= 2 * wanted:
+            inner = [self._cuttable[rows]] if self._cuttable[rows].units > self._grain else []
+            runs = [run for each in inner for run in self._runs(range(each.units), size // wanted, None)]
+        crossings = [*(cut.crossing for cut in outer), *inner]
+        steps = self._steps_for(crossings, is_banded=bool(bands)) if crossings else None
+        return Cuts(self._chain, crossings, steps, outer, runs, self._ends_in_memory) if steps else None
+
+    def _wanted(self) -> int:
+        """A strip's size. If several products read it, it has about two such arrays at a time."""
+        first, *others = self._chain.members
+        length = max(
+            (n for at, n in enumerate(first.shape, -len(first.shape)) if at not in self._free), default=1
+        )
+        readers = sum(map(is_product, others)) if is_product(first) else 0
+        shares = _SHARES[self._options.capabilities.execution] * min(readers, 2) or 1
+        return self._options.strip_size(first.type, length, most=first.size // shares)
+
+    def _bands(self, rows: int) -> tuple[list[Crossing], list[Band]]:
+        """With the crossings of their rows and columns. There are none unless they repay their kernels."""
+        temporary, options = self._temporary, self._options
+        pair = [each for axis in (rows, -3 - rows) if (each := self._crossings.get(axis))]
+        is_ample = temporary.size >= _LEAST_BANDED * options.strip_size(temporary.type, 1, most=0)
+        is_steady = options.varying.isdisjoint(temporary.shape[-2:])
+        if len(pair) == 2 and is_ample and is_steady and self._ends_in_memory:
+            height, width = (crossing.units for crossing in pair)
+            least, most = (
+                1 << ((height - 1) // count).bit_length() for count in (_MOST_BANDS, _FEWEST_BANDS)
+            )
+            side, steps = (
+                max(least, min(most, _AMPLE_SIDE), self._grain),
+                self._steps_for(pair, is_banded=True),
+            )
+            bands = bands_of(self._chain, pair, steps, side) if steps else None
+            shown = sum(len(band.rows) * len(band.columns) for band in bands or ())
+            if bands and shown <= (1 - _LEAST_HIDDEN) * height * width:
+                return pair, bands
+        return [], []
+
+    def _runs(self, rows: range, strips: int, band: Band | None) -> Iterator[Run]:
+        """About so many strips. They cannot overlap, since a resumed product would take some links twice."""
+        taken = -(-len(rows) // (max(strips, 1) * self._grain)) * self._grain
+        count, rest = divmod(len(rows), taken)
+        if count:
+            yield Run(rows.start, taken, count, band)
+        if rest:
+            yield Run(rows.stop - rest, rest, 1, band)
+
+
+def _ends_in_memory(chain: Chain, options: Options) -> bool:
+    """If not, results might be computed where they are read, which would keep all unrolled strips alive."""
+    members, settled = set(chain.members), set[Node]()
+    for node in chain.members:
+        is_long = isinstance(node, nodes.Reduce) and not options.folds_in_thread(node)
+        follows = settled.issuperset(members.intersection(operands_of(node)))
+        if node.size <= chain.largest_result and (is_product(node) or is_long or follows):
+            settled.add(node)
+    return settled.issuperset(chain.results)

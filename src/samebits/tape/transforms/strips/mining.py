@@ -1,0 +1,158 @@
+"""Strip mining: take a large product, and all that consumes it, a strip at a time.
+
+    s = q @ k.T; p = softmax(s); y = p @ v    ->    for r in strips: y[r] = softmax(q[r] @ k.T) @ v
+
+No sum is split, so every element is computed as before. Where a product runs along the axis that is cut, each
+strip continues its chains. Shapes must be static.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
+
+from samebits.ir.types import I64
+from samebits.tape.fusion.options import Options
+from samebits.tape.ir import nodes
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Node, Tape
+from samebits.tape.ir.rewriting import Copier, inputs_like
+from samebits.tape.transforms.strips.axes import is_along_lines, is_product, is_product_call, operands_of
+from samebits.tape.transforms.strips.bands import Hidden
+from samebits.tape.transforms.strips.chains import chain_from, dependents, is_made_of_pairs, part_of
+from samebits.tape.transforms.strips.cuts import Cuts, Run, cuts_for
+from samebits.tape.transforms.strips.strip import Slice, Strip
+
+_MOST_UNROLLED = 8  # strips
+
+Turn = Callable[[Node | int, list[Node]], list[Node]]  # from its number, and the arrays before it
+
+
+def strip_mine(tape: Tape, options: Options) -> Tape:
+    if not (options.fused and any(_temporaries(list(nodes.walk(tape)), options))):
+        return tape
+    miner = _StripMiner(options)
+    return miner.b.finish(miner.inline(tape, miner.inputs(tape.inputs)))
+
+
+def _temporaries(listed: Sequence[Node], options: Options) -> Iterator[Node]:
+    """Those that could fill two strips: products, and operands that are made from far smaller arrays."""
+    for user in listed:
+        if (is_product(user) and not is_product_call(user)) or is_along_lines(user):
+            for node in (*operands_of(user), user):
+                is_large = node.size >= 2 * options.strip_size(node.type, 1, most=0)
+                if is_large and (node is user or is_made_of_pairs(node)):
+                    yield node
+
+
+class _StripMiner(Copier):
+    def __init__(self, options: Options) -> None:
+        super().__init__(Builder())
+        self._options = options
+
+    def inline(self, tape: Tape, arguments: Sequence[Node]) -> list[Node]:
+        self.copies.update(zip(tape.inputs, arguments, strict=True))
+        users, waiting, mined = nodes.users_of(tape), tape.nodes, set[Node]()
+        for temporary in dict.fromkeys(_temporaries(waiting, self._options)):
+            if temporary not in waiting or not (chain := chain_from(temporary, waiting, users)):
+                continue
+            end = waiting.index(chain.members[-1]) + 1
+            following = dependents(temporary, waiting[:end])
+            taken = {
+                *chain.members,
+                *(x for node in chain.members for x in node.operands if is_product_call(x)),
+            }
+            put_off = [node for node in following if node not in taken]
+            earlier = [node for node in tape.nodes if node not in mined]
+            if not any(map(nodes.may_fault, put_off)) and (
+                cuts := cuts_for(chain, earlier, users, self._options)
+            ):
+                self.run([node for node in waiting[:end] if node not in following])
+                self._write(cuts)
+                mined.update(chain.members)
+                waiting = put_off + waiting[end:]
+        self.run(waiting)
+        return [self.get(output) for output in tape.outputs]
+
+    def _write(self, cuts: Cuts) -> None:
+        b, chain, count = self.b, cuts.chain, prod(cut.strips for cut in cuts.outer)
+        span, b.span = b.span, chain.members[0].span
+        results = [b.make(nodes.Blank, node.type, node.shape, (), 0) for node in chain.results]
+        results = self._repeated(cuts, count, partial(self._outer_strip, cuts), results)
+        self.copies.update(zip(chain.results, results, strict=True))
+        b.span = span
+
+    def _repeated(self, cuts: Cuts, count: int, turn: Turn, state: list[Node]) -> list[Node]:
+        b = self.b
+        if count == 1 or (cuts.strips <= _MOST_UNROLLED and cuts.ends_in_memory):
+            for number in range(count):
+                state = turn(number, state)
+            return state
+        with b.nested():
+            body = b.finish(turn(b.input(I64, ()), inputs_like(b, state)))
+        return b.loop(b.constant(count, I64), body, state)
+
+    def _outer_strip(self, cuts: Cuts, number: Node | int, results: list[Node]) -> list[Node]:
+        """It is cut further by the runs, through which the totals of resumed products travel."""
+        slices = self._slices(cuts, number)
+        if not cuts.runs:
+            return self._stored(cuts, slices, None, results)
+        inner = cuts.crossings[len(slices) :]
+        whole = Strip(self, [*slices, *(Slice(each.units, 0, each.units) for each in inner)])
+        resumed = {cuts.chain.results.index(node): part_of(node, cuts.crossings) for node in inner[0].folds}
+        state = list(results)
+        for at, part in resumed.items():
+            state[at] = self.b.filled(0, part.node.type, whole.box(part)[0])
+        for run in cuts.runs:
+            state = self._repeated(cuts, run.strips, partial(self._inner_strip, cuts, slices, run), state)
+        for at, part in resumed.items():
+            state[at] = whole.stored(results[at], part, state[at])
+        return state
+
+    def _slices(self, cuts: Cuts, number: Node | int) -> list[Slice]:
+        """In a loop, the last along each cut overlaps the one before, so that all have one shape."""
+        b, slices = self.b, list[Slice]()
+        for cut in reversed(cuts.outer):
+            units, taken = cut.crossing.units, cut.taken
+            if isinstance(number, Node):
+                start = b.op("min", b.op("mul", b.op("mod", number, cut.strips), taken), units - taken)
+                own, number = Slice(units, start, taken), b.op("floordiv", number, cut.strips)
+            else:
+                number, at = divmod(number, cut.strips)
+                own = Slice(units, at * taken, min(taken, units - at * taken))
+            slices.insert(0, own)
+        return slices
+
+    def _inner_strip(
+        self, cuts: Cuts, outer: list[Slice], run: Run, number: Node | int, state: list[Node]
+    ) -> list[Node]:
+        b, (rows, *columns) = self.b, cuts.crossings[len(outer) :]
+        turn = number if isinstance(number, Node) else b.constant(number, I64)
+        slices = [*outer, Slice(rows.units, b.op("add", b.op("mul", turn, run.taken), run.start), run.taken)]
+        if band := run.band:
+            slices.append(Slice(columns[0].units, band.columns.start, len(band.columns)))
+        return self._stored(cuts, slices, run, state)
+
+    def _stored(self, cuts: Cuts, slices: list[Slice], run: Run | None, state: list[Node]) -> list[Node]:
+        """The chain's results, with this strip of each stored or added in."""
+        b, strip, band = self.b, Strip(self, slices), run and run.band
+        hidden = [Hidden(strip, cuts.steps, band, *each) for each in band.hidden] if band else []
+        results, span = dict(zip(cuts.chain.results, state, strict=True)), b.span
+        resumed = cuts.crossings[len(cuts.outer)].folds if run else []
+        for part, sources in cuts.steps.items():
+            b.span = (node := part.node).span
+            if node in resumed:
+                results[node] = strip.resumed(results[node], part, sources)
+                for each in hidden:
+                    results[node] = each.advanced(results[node], part)
+            else:
+                value = strip.computed(part, sources)
+                for each in hidden if node in cuts.crossings[-1].folds else ():
+                    value = each.folded_in(value, part)
+                strip.parts[part] = value
+        b.span = span
+        for node in (node for node in cuts.chain.results if node not in resumed):
+            part = part_of(node, cuts.crossings)
+            results[node] = strip.stored(results[node], part, strip.parts[part])
+        return list(results.values())
