@@ -45,6 +45,7 @@ class Capabilities(NamedTuple):
     fast_shared_bytes: int = PORTABLE_LIMITS.shared_bytes
     has_64_bit_atomics: bool = True
     may_stall: bool = False  # whether a thread that has started may get no time while others spin
+    has_watchdog: bool = False  # whether a group that runs for seconds may have the device reset
 
     def with_features(self, features: GpuFeatures) -> Capabilities:
         """Those of a GPU of which no more is known."""
@@ -53,6 +54,7 @@ class Capabilities(NamedTuple):
             fast_shared_bytes=features.shared_bytes,
             has_64_bit_atomics=features.has_64_bit_atomics,
             may_stall=True,
+            has_watchdog=True,
         )
 
     def suits_group(self, threads: int, shared_bytes: int) -> bool:

@@ -6,7 +6,7 @@ and launches at their bounds.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cache
 from math import ceil, inf, prod
 from typing import NamedTuple
@@ -160,8 +160,10 @@ def _is_long(loop: Node) -> bool:
 
 
 class CostModel:
-    def __init__(self, tape: Tape, device: Capabilities) -> None:
-        self._device, self._rates = device, RATES[device.execution]
+    """The loops that are `apart` stay loops of launches."""
+
+    def __init__(self, tape: Tape, device: Capabilities, apart: Container[Node] = ()) -> None:
+        self._device, self._rates, self._apart = device, RATES[device.execution], apart
         self._is_simd = device.execution is SIMD_WORKERS
         self._turns: dict[Node, int] = {}  # of each loop
         self._counters: dict[Node, int] = {}  # in a middle turn
@@ -189,6 +191,9 @@ class CostModel:
             for inner in node.tapes():
                 self._survey(inner, repeats * turns)
 
+    def turns_of(self, loop: nodes.Iterated) -> int:
+        return self._turns[loop]
+
     def _usual(self, number: int) -> int:
         """Lengths that each turn takes from the data are guessed to divide their bound among them."""
         unknowns = [node for node in symbolic.nodes_in([number]) if node not in self._counters]
@@ -210,6 +215,8 @@ class CostModel:
         )
         decisions = 1 + isinstance(loop, nodes.While)
         choices = [Choice(turns * (launch * (decisions + stored) + self._launched(loop.body, launch)))]
+        if loop in self._apart:
+            return choices[0]
         if not obstacle_in(loop):
             choices += self._nests(loop)
         if turns >= _FEWEST_PRIVATE and is_ensemble(loop) and not obstacle_in(loop, may_be_long=True):

@@ -15,6 +15,7 @@ from samebits.tape.ir.rewriting import Copier
 from samebits.tape.nests.costs import CostModel, obstacle_in
 from samebits.tape.nests.lockstep import prepare_ensembles
 from samebits.tape.nests.rewriting import Remarks, rewrite_loops
+from samebits.tape.nests.time_slicing import slice_long_loops
 
 
 def form_nests(tape: Tape, scalars: Sequence[int], device: Capabilities, remarks: Remarks) -> Tape:
@@ -22,7 +23,11 @@ def form_nests(tape: Tape, scalars: Sequence[int], device: Capabilities, remarks
     if not any(isinstance(node, nodes.Loop | nodes.While) for node in nodes.walk(tape)):
         return tape
     tape = rewrite_loops(prepare_ensembles(tape, device.execution), device.execution, remarks)
-    former = _Former(CostModel(tape, device), [tape.inputs[position] for position in scalars], remarks)
+    model = CostModel(tape, device)
+    if device.has_watchdog:
+        tape, apart = slice_long_loops(tape, model, remarks)
+        model = CostModel(tape, device, apart)
+    former = _Former(model, [tape.inputs[position] for position in scalars], remarks)
     return former.b.finish(former.inline(tape, former.inputs(tape.inputs)))
 
 
