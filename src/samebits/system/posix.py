@@ -33,6 +33,13 @@ _DEFAULT_FLOAT_MODE = getattr(
 )  # a symbol on macOS, -1 on Linux
 
 
+def skip_exit_handlers() -> None:
+    """At exit, run none of the handlers that native libraries have registered so far. Only glibc can."""
+    if hasattr(_c_library, "on_exit"):  # handlers run last first, and this kind is given the status
+        _c_library.on_exit(_c_library._exit, None)
+        getattr(_c_library, "__cxa_atexit")(_c_library.fflush, None, None)
+
+
 def allowed_cores() -> frozenset[int]:
     if sys.platform == "linux":
         return frozenset(os.sched_getaffinity(0))

@@ -56,6 +56,10 @@ def at_fork(**hooks: Callable[[], object]) -> None:
     """There is no fork."""
 
 
+def skip_exit_handlers() -> None:
+    """Only a forked child needs to."""
+
+
 def allowed_cores() -> frozenset[int]:
     allowed, present = ctypes.c_uint64(), ctypes.c_uint64()
     _affinity(_this_process(), ctypes.byref(allowed), ctypes.byref(present))

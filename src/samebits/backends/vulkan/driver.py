@@ -6,6 +6,7 @@ functions are called as C has them.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -28,8 +29,10 @@ forked = False
 
 
 def _note_fork() -> None:
+    """A driver's own clean-up must not run in the child, where NVIDIA's destroys the parent's device."""
     global forked
     forked = True
+    system.skip_exit_handlers()
 
 
 def refuse_if_forked() -> None:
@@ -46,6 +49,7 @@ def api() -> Any:
     """The package `vulkan`, with the functions and constants in `lib` and the types in `ffi`."""
     try:
         import vulkan
+        from vulkan import lib  # noqa: F401 (any folder named vulkan would pass for the package)
     except ImportError:
         why = "the vulkan device needs the package vulkan, which is not installed"
         raise DeviceError(why, caller_span(), f"pip install 'samebits[vulkan]', or {OTHER_DEVICE}") from None
@@ -79,6 +83,7 @@ def instance() -> Any:
     status = vk.lib.vkCreateInstance(info, vk.ffi.NULL, handle)
     if status:
         raise _no_driver("no driver was found" if status == _NO_DRIVER else f"it says {_name_of(status)}")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(vk.lib))  # or Python would unload the loader as it ends
     system.at_fork(after_in_child=_note_fork)
     return handle[0]
 
