@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import samebits as sb
 from samebits import settings
+from samebits.backends.vulkan import device as vulkan_device
 from samebits.backends.vulkan import probing, profiles
 from samebits.backends.vulkan.device import VulkanDevice
 from samebits.cli import app
@@ -49,17 +50,22 @@ def test_a_number_that_names_no_gpu_is_refused(vulkan):
         sb.device("vulkan:99")
 
 
-def test_each_real_gpu_is_listed_once(monkeypatch):
-    def gpu(name, hardware, is_emulated=False):
-        return name, SimpleNamespace(name=name, hardware_id=hardware, is_emulated=is_emulated)
+@pytest.mark.parametrize(("has_cuda", "expected"), [(True, [1]), (False, [0, 1])])
+def test_only_real_and_exact_gpus_that_cuda_leaves_are_listed(monkeypatch, has_cuda, expected):
+    def operations(gpu):
+        if gpu.ordinal == 2:
+            raise sb.DeviceError("it cuts loops short")
 
-    machine = dict(
-        [gpu("cuda:0", "a"), gpu("vulkan:0", "a"), gpu("vulkan:1", "b"), gpu("vulkan:2", "c", True)]
-    )
-    for kind, count in (("cuda", 1), ("vulkan", 3)):
-        monkeypatch.setattr(devices.KINDS[kind].device_class(), "count", lambda count=count: count)
-    monkeypatch.setattr(devices, "gpu", lambda kind, ordinal: machine[f"{kind}:{ordinal}"])
-    assert [each.name for each in sb.devices()] == ["reference", "cpu", "cuda:0", "vulkan:1"]
+    def physical(*, is_nvidia=False, is_software=False):
+        answers = {"lacks": list, "features": GpuFeatures, "compute_units": lambda: 8}
+        return SimpleNamespace(is_nvidia=is_nvidia, is_software=is_software, **answers)
+
+    machine = [physical(is_nvidia=True), physical(), physical(), physical(is_software=True)]
+    monkeypatch.setattr(vulkan_device, "_physical_devices", lambda: machine)
+    monkeypatch.setattr(vulkan_device, "_has_cuda", lambda: has_cuda)
+    monkeypatch.setattr(VulkanDevice, "operations", operations)
+    monkeypatch.setattr(devices, "_opened", {})
+    assert [each.ordinal for each in sb.devices() if isinstance(each, VulkanDevice)] == expected
 
 
 def test_the_listing_says_what_is_native(vulkan):
@@ -102,11 +108,11 @@ if not os.fork():
         print(error.fix)
     del x
     sb.synchronize()
-    sys.exit()
-print(os.wait()[1], x.numpy())
+    sys.exit(3)
+print(os.waitstatus_to_exitcode(os.wait()[1]), x.numpy())
 """
     advice, outcome = printed(script).splitlines()
-    assert "spawn" in advice and outcome == "0 [0 1 2]"
+    assert "spawn" in advice and outcome == "3 [0 1 2]"
 
 
 def test_profiles_only_take_features_away():

@@ -185,9 +185,9 @@ class Accelerator(Device):
         return False
 
     @property
-    @abstractmethod
-    def hardware_id(self) -> bytes:
-        """The same for one GPU, through whichever API."""
+    def is_second_choice(self) -> bool:
+        """Whether another kind of device is the better way to the same hardware."""
+        return False
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:

@@ -66,10 +66,18 @@ def devices() -> list[Device]:
 
     A second API for a GPU, and a driver that runs on the CPU, are used only where they are named.
     """
-    found: list[Accelerator] = []
-    for kind in GPU_KINDS:
-        found += [new for new in gpus(kind) if all(new.hardware_id != old.hardware_id for old in found)]
+    found = (
+        each for kind in GPU_KINDS for each in gpus(kind) if not each.is_second_choice and _is_exact(each)
+    )
     return [*(device(name) for name in KINDS if not is_gpu(name)), *found]
+
+
+def _is_exact(gpu: Accelerator) -> bool:
+    try:
+        gpu.operations()
+    except DeviceError:
+        return False
+    return True
 
 
 def synchronize(device: DeviceLike = None) -> None:

@@ -89,10 +89,6 @@ class CudaDevice(Accelerator):
     def stream(self) -> int:
         return int(self.queue.stream)
 
-    @property
-    def hardware_id(self) -> bytes:
-        return bytes(driver.checked(self._api.cuDeviceGetUuid(self._handle)).bytes)
-
     def describe(self) -> str:
         model = driver.checked(self._api.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode()
         memory = driver.checked(self._api.cuDeviceTotalMem(self._handle))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from samebits import settings
@@ -57,8 +58,9 @@ class VulkanDevice(Accelerator):
         return self._physical.is_software
 
     @property
-    def hardware_id(self) -> bytes:
-        return self._physical.uuid()
+    def is_second_choice(self) -> bool:
+        """Where CUDA is installed it alone says which of NVIDIA's GPUs a job may use."""
+        return self.is_emulated or (self._physical.is_nvidia and _has_cuda())
 
     def describe(self) -> str:
         return self._physical.describe()
@@ -162,6 +164,10 @@ class VulkanDevice(Accelerator):
 
     def zero(self, address: int, nbytes: int) -> None:
         self.queue.pool.zero(address, nbytes)
+
+
+def _has_cuda() -> bool:
+    return bool(find_spec("cuda") and find_spec("cuda.bindings"))
 
 
 def _physical_devices() -> list[PhysicalDevice]:

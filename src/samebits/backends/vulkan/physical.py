@@ -19,6 +19,7 @@ _KINDS = {
     4: ("software that runs on the CPU", 2),
 }
 _SOFTWARE = 4
+_NVIDIA = 0x10DE
 
 # Features, by the structure that has them. A structure with an extension exists only along with that.
 _CORE, _V11, _V12 = "Features2", "Vulkan11Features", "Vulkan12Features"
@@ -74,6 +75,7 @@ class PhysicalDevice:
         self.model = driver.text(self._core.deviceName)
         self.rank = list(_KINDS).index(self._core.deviceType)
         self.is_software: bool = self._core.deviceType == _SOFTWARE
+        self.is_nvidia: bool = self._core.vendorID == _NVIDIA
         self.is_recent = self._core.apiVersion >= driver.OLDEST_VERSION
         self.largest_grid: Triple = tuple(self._core.limits.maxComputeWorkGroupCount)
         self.memory = driver.new("PhysicalDeviceMemoryProperties")
@@ -118,9 +120,6 @@ class PhysicalDevice:
         """It changes with the GPU and with the driver's build."""
         core = self._core
         return f"{self.describe()} {core.deviceID} {core.driverVersion} {bytes(core.pipelineCacheUUID).hex()}"
-
-    def uuid(self) -> bytes:
-        return bytes(self._properties("Vulkan11Properties").deviceUUID)
 
     def largest_allocation(self) -> int:
         largest = self._properties("Vulkan11Properties").maxMemoryAllocationSize
