@@ -1,18 +1,25 @@
 """Launches, stages and replays on a Vulkan device, against NumPy. These run on a software driver too."""
 
+import itertools
 import math
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.backends.vulkan import dispatching
+from samebits.backends.gpu import pacing
+from samebits.backends.vulkan import commands, dispatching
 from samebits.backends.vulkan.queue import Queue
+from samebits.backends.vulkan.recordings import Recording
 
 
 @pytest.fixture(autouse=True)
-def on_vulkan(vulkan):
+def on_vulkan(vulkan, monkeypatch):
+    """Every launch seems short, however busy the machine is."""
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=itertools.count(0, 1e-5).__next__))
+    monkeypatch.setattr(commands, "_STALL_SECONDS", math.inf)
     with sb.device(vulkan):
         yield
 
@@ -72,7 +79,7 @@ def rotate(x, turns):
         sb.grid_sync()
 
 
-@pytest.mark.parametrize("turns", [0, 1, 2, 45])
+@pytest.mark.parametrize("turns", [0, 1, 2, 145])
 def test_grid_syncs_in_a_loop(turns):
     x = sb.asarray(np.arange(9000))
     rotate.launch(x, turns, threads=len(x))
@@ -99,33 +106,35 @@ def deposit(x, cells):
 def test_exact_sums_survive_ctrl_c_between_two_sweeps(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=6000) * 10.0 ** rng.integers(-30, 30, 6000)
-    dispatch = dispatching.Dispatcher._dispatch
+    pushed = dispatching.Dispatcher._pushed
 
-    def interrupted(self, words, sweep, *rest):
+    def interrupted(self, encoder, words, start, sweep):
         if sweep:
             raise KeyboardInterrupt
-        dispatch(self, words, sweep, *rest)
+        return pushed(self, encoder, words, start, sweep)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(dispatching.Dispatcher, "_dispatch", interrupted)
+        patch.setattr(dispatching.Dispatcher, "_pushed", interrupted)
         deposit.launch(x, np.zeros(3), threads=len(x))
     deposit.launch(x, cells := np.zeros(3), threads=len(x))
     assert cells.tolist() == [math.fsum(x[start::3]) for start in range(3)]
 
 
-def test_a_plan_s_fault_names_its_run():
+def test_a_recorded_plan_counts_its_runs_and_names_the_one_that_faults(monkeypatch):
     @sb.kernel
     def keep(history, x, run):
         history[run] = x[0]
 
-    x, history = sb.zeros(10, sb.i64), sb.zeros(5, sb.i64)
+    plays, play = [], Recording.play
+    monkeypatch.setattr(Recording, "play", lambda recording: plays.append(play(recording)))
+    x, history = sb.zeros(10, sb.i64), sb.zeros(500, sb.i64)
     with sb.record() as plan:
         add.launch(x, 2, threads=10)
         keep.launch(history, x, plan.iteration, threads=1)
-    plan.run(times=5)
-    assert history.numpy().tolist() == [2, 4, 6, 8, 10]
-    with pytest.raises(sb.BoundsError, match=r"wrote history\[5\]"):
-        plan.run(times=8)
+    plan.run(times=500)
+    assert history.numpy().tolist() == list(range(2, 1002, 2)) and plays
+    with pytest.raises(sb.BoundsError, match=r"in run 500 of the plan, .* wrote history\[500\]"):
+        plan.run(times=600)
         sb.synchronize()
 
 
@@ -158,7 +167,7 @@ def test_the_gpu_takes_the_decisions_of_loops_and_branches(monkeypatch):
         reads.clear()
         x = sb.asarray(np.full(100, start))
         assert collatz(x).item() == steps and x.numpy().tolist() == [1] * 100
-    assert len(reads) < 20
+    assert len(reads) < 20  # of 237 decisions
 
 
 def test_a_fault_ends_a_loop_that_would_not_end():

@@ -72,11 +72,16 @@ class StageScratch:
         self._pool, self._lock = pool, lock
         self._work = _Region(pool, "the values that outlive a grid sync")
         self._ledgers = _Region(pool, "exact sums")  # launches leave it all zeros
+        self.version = 0  # changes whenever an address may
         pool.on_shortage = self.release
         self.idle = IdleRelease(lock, self.release)
 
+    def holds(self, work_bytes: int, ledger_bytes: int) -> bool:
+        return self._work.size >= work_bytes and self._ledgers.size >= ledger_bytes
+
     def reserve(self, work_bytes: int, ledger_bytes: int) -> tuple[int, int]:
-        if self._work.size < work_bytes or self._ledgers.size < ledger_bytes:
+        if not self.holds(work_bytes, ledger_bytes):
+            self.version += 1
             self._pool.on_shortage = None  # or growing one region could release the other
             try:
                 self._work.grow(work_bytes)
@@ -87,5 +92,6 @@ class StageScratch:
 
     def release(self) -> None:
         with self._lock:
+            self.version += 1
             self._ledgers.release()
             self._work.release()

@@ -11,7 +11,7 @@ from samebits.backends.protocol import Origin
 from samebits.errors import Error
 from samebits.locking import Lock
 
-# Words a launch's fault, given where the launch was called.
+# Words a fault, given where its launch was called. The fault's serial counts from the launch's first.
 Blame = Callable[[RecordedFault, Origin], Error]
 
 # After this many launches that can fault, the queue waits and looks, so that it can forget them.
@@ -78,7 +78,8 @@ class GpuQueue(ABC):
         if not self._pending:
             self.wait()
         elif fault := self._read_record():
-            blame, origin = self._pending[fault.serial]
-            self._error = self._error or blame(fault, origin)
+            first = max(serial for serial in self._pending if serial <= fault.serial)
+            blame, origin = self._pending[first]
+            self._error = self._error or blame(fault._replace(serial=fault.serial - first), origin)
             self._clear_record()
         self._pending.clear()

@@ -1,7 +1,7 @@
-"""Commands that run in order. They are recorded into batches, since a submission costs as much as several.
+"""The queue's commands. They are gathered into batches, since a submission costs as much as several.
 
 A batch is submitted when someone waits, or when it holds enough work. It never holds much, because a desktop
-resets a GPU that spends about two seconds on one. Every method needs the queue's lock.
+resets a GPU that spends about two seconds on one.
 """
 
 from __future__ import annotations
@@ -10,37 +10,30 @@ import ctypes
 import operator
 import time
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any
 
-from samebits.backends.gpu.launches import Triple
 from samebits.backends.vulkan import driver
+from samebits.backends.vulkan.encoder import Encoder, Place
 from samebits.backends.vulkan.logical import FOR_ARGUMENTS, LogicalDevice
 
 MOST_PLACED_BYTES = 1 << 16
 
 _BATCHES = 8  # with one more, the host waits for the oldest
 _ROOM_BYTES = 2 * MOST_PLACED_BYTES  # of each batch, for data that its commands read
-_WORTH_SUBMITTING_SECONDS = 5e-4
-_TRANSFER_SECONDS, _TRANSFER_SECONDS_PER_BYTE = 1e-5, 1e-11
+_WORTH_SUBMITTING_SECONDS = 1e-3
 _SPIN_SECONDS = 2e-3  # a driver's own wait sleeps, and wakes late
 _WAIT_NANOSECONDS = 50_000_000  # between two chances for Ctrl-C
 _STALL_SECONDS = 0.5
 
 
-class Place(NamedTuple):
-    """Where some bytes lie, as a transfer needs to know it."""
-
-    buffer: Any
-    offset: int
-
-
-class Commands:
+class Commands(Encoder):
     """Batches are numbered from 1, and a timeline semaphore counts those that have ended."""
 
     def __init__(self, logical: LogicalDevice) -> None:
+        super().__init__(logical)
         vk = self._vk = logical.vk
         ffi, lib = vk.ffi, vk.lib
-        self._lib, self._device, self._layout = lib, logical.handle, logical.layout
+        self._device = logical.handle
         self.stalls = 0  # how many waits have been far longer than any batch should be
         self.submitted = self._ended = 0
         self._spin_seconds = 0 if logical.physical.is_software else _SPIN_SECONDS  # which needs the core
@@ -79,27 +72,9 @@ class Commands:
         self._beginning = driver.new(
             "CommandBufferBeginInfo", flags=lib.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
         )
-        self._region = driver.new("BufferCopy")
 
-        stages = lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | lib.VK_PIPELINE_STAGE_TRANSFER_BIT
-        writes = lib.VK_ACCESS_SHADER_WRITE_BIT | lib.VK_ACCESS_TRANSFER_WRITE_BIT
-
-        def barrier(stage: int, accesses: int) -> tuple[Any, ...]:
-            memory = driver.new("MemoryBarrier", srcAccessMask=writes, dstAccessMask=accesses)
-            return stages, stage, 0, 1, memory, 0, ffi.NULL, 0, ffi.NULL
-
-        shading = lib.VK_ACCESS_SHADER_READ_BIT | lib.VK_ACCESS_SHADER_WRITE_BIT
-        self._before_dispatch = barrier(lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, shading)
-        self._before_indirect = barrier(
-            lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | lib.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT,
-            shading | lib.VK_ACCESS_INDIRECT_COMMAND_READ_BIT,
-        )
-        self._before_transfer = barrier(
-            lib.VK_PIPELINE_STAGE_TRANSFER_BIT,
-            lib.VK_ACCESS_TRANSFER_READ_BIT | lib.VK_ACCESS_TRANSFER_WRITE_BIT,
-        )
-        self._before_host = barrier(lib.VK_PIPELINE_STAGE_HOST_BIT, lib.VK_ACCESS_HOST_READ_BIT)
-        self._bind_point, self._stage = lib.VK_PIPELINE_BIND_POINT_COMPUTE, lib.VK_SHADER_STAGE_COMPUTE_BIT
+    def _buffer(self) -> Any:
+        return self._open or self._begin()
 
     def _begin(self) -> Any:
         number = self.submitted % _BATCHES
@@ -144,44 +119,19 @@ class Commands:
         if self._seconds >= _WORTH_SUBMITTING_SECONDS:
             self.submit()
 
-    def place(self, data: bytes | int, nbytes: int) -> tuple[int, Place]:
+    def place(self, data: bytes) -> int:
+        return self._rooms.address + self.stage(data, len(data)).offset
+
+    def stage(self, data: bytes | int, nbytes: int) -> Place:
         """Copy bytes, or those at a host's address, to where the next command alone can read them."""
         if self._placed + nbytes > _ROOM_BYTES:
             self.submit()
-        if not self._open:
-            self._begin()
+        self._buffer()
         offset = self.submitted % _BATCHES * _ROOM_BYTES + self._placed
         self._placed += nbytes + 63 & -64
         ctypes.memmove(self._rooms.host_address + offset, data, nbytes)
-        return self._rooms.address + offset, Place(self._rooms.handle, offset)
+        return Place(self._rooms.handle, offset)
 
-    def dispatch(
-        self, pipeline: Any, pushed: bytes, grid: Triple | Place, seconds: float, overlaps: bool = False
-    ) -> None:
-        """The GPU reads a grid that is given by its place. One that `overlaps` waits for nothing more."""
-        lib, commands = self._lib, self._open or self._begin()
-        is_indirect = type(grid) is Place
-        if not overlaps:
-            lib.vkCmdPipelineBarrier(
-                commands, *(self._before_indirect if is_indirect else self._before_dispatch)
-            )
-        lib.vkCmdBindPipeline(commands, self._bind_point, pipeline)
-        lib.vkCmdPushConstants(commands, self._layout, self._stage, 0, len(pushed), pushed)
-        (lib.vkCmdDispatchIndirect if is_indirect else lib.vkCmdDispatch)(commands, *grid)
+    def execute(self, secondary: Any, seconds: float) -> None:
+        self._lib.vkCmdExecuteCommands(self._buffer(), 1, [secondary])
         self._count_work(seconds)
-
-    def copy(self, target: Place, source: Place, nbytes: int, *, for_host: bool = False) -> None:
-        lib, commands, region = self._lib, self._open or self._begin(), self._region
-        region.srcOffset, region.dstOffset, region.size = source.offset, target.offset, nbytes
-        lib.vkCmdPipelineBarrier(commands, *self._before_transfer)
-        lib.vkCmdCopyBuffer(commands, source.buffer, target.buffer, 1, region)
-        if for_host:
-            lib.vkCmdPipelineBarrier(commands, *self._before_host)
-        self._count_work(_TRANSFER_SECONDS + _TRANSFER_SECONDS_PER_BYTE * nbytes)
-
-    def clear(self, target: Place, nbytes: int) -> None:
-        """Whole words of four bytes."""
-        commands = self._open or self._begin()
-        self._lib.vkCmdPipelineBarrier(commands, *self._before_transfer)
-        self._lib.vkCmdFillBuffer(commands, *target, nbytes, 0)
-        self._count_work(_TRANSFER_SECONDS + _TRANSFER_SECONDS_PER_BYTE * nbytes)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from math import inf, prod
-from typing import Any, Protocol
+from typing import Any
 
 from samebits.backends.capabilities import Capabilities
-from samebits.backends.gpu.launches import Triple
-from samebits.backends.gpu.pacing import Pace, Piece, pieces_of, run_timed
+from samebits.backends.gpu.pacing import PIECE_SECONDS, Pace, pieces_of, run_timed
 from samebits.backends.gpu.queue import Blame
 from samebits.backends.idle import MOST_KEPT_BYTES
 from samebits.backends.protocol import Origin
 from samebits.backends.vulkan import driver
-from samebits.backends.vulkan.commands import MOST_PLACED_BYTES, Place
+from samebits.backends.vulkan.commands import MOST_PLACED_BYTES
 from samebits.backends.vulkan.compiler import HEADER, VulkanLaunch
+from samebits.backends.vulkan.encoder import Encoder
+from samebits.backends.vulkan.gates import Gate
 from samebits.backends.vulkan.logical import Pipeline
 from samebits.backends.vulkan.queue import Queue
+from samebits.backends.vulkan.recordings import Recording
 from samebits.errors import LaunchError
 from samebits.passes.gpu.resumable import FINISHED, resume_offset
 
@@ -27,14 +30,8 @@ _MOST_GROUP_MEMORY_BYTES = 1 << 24
 
 # Where the data decides how many sweeps there are, the host looks after each series of rounds.
 _SWEEPS_PER_ROUND = 4
-_MOST_ROUNDS_PER_LOOK = 64
-
-
-class Gate(Protocol):
-    """Lets the GPU decide whether dispatches run."""
-
-    def grid_for(self, grid: Triple) -> Place:
-        """Where the GPU will find the grid if the gate is open, and else an empty one."""
+_MOST_ROUNDS_PER_LOOK = 128
+_ROUNDS_PER_RECORDING = 8
 
 
 class Dispatcher:
@@ -73,8 +70,28 @@ class Dispatcher:
             self._groups + most * compiled.group_bytes,
             memory.ledgers.nbytes if memory else 0,
         )
-        self.needs_scratch = any(self._scratch_bytes)
-        self.sweeps = compiled.most_sweeps
+        self._needs_scratch = any(self._scratch_bytes)
+        self._is_large = sum(self._scratch_bytes) > MOST_KEPT_BYTES
+        self.must_run_alone = self._needs_scratch or compiled.runs_alone
+        self._first_round = range(compiled.most_sweeps or _SWEEPS_PER_ROUND)
+
+    @property
+    def seconds(self) -> float:
+        """About how long a round takes, which is all of it unless the data decides."""
+        return self._pace.seconds if self._pace.seconds < inf else _GUESSED_SECONDS
+
+    @property
+    def is_untimed_wave(self) -> bool:
+        return bool(self.compiled.most_sweeps) and self._is_one_wave and self._pace.seconds == inf
+
+    @property
+    def has_its_scratch(self) -> bool:
+        """Whether the memory is there, and stays."""
+        return not self._is_large and self._queue.scratch.holds(*self._scratch_bytes)
+
+    def needs_the_host(self, values: Sequence[Any]) -> bool:
+        """Whether the host must follow it, to split it or to see when it ends."""
+        return not (self.compiled.most_sweeps and self._pace.is_short(values, self._commands.stalls))
 
     def launch(self, blame: Blame, values: Sequence[Any], origin: Origin) -> None:
         if driver.forked:
@@ -82,94 +99,102 @@ class Dispatcher:
         with self._queue.reserved():
             self.run(values, self._queue.admit(self.compiled.can_fault, blame, origin))
 
-    def needs_the_host(self, values: Sequence[Any]) -> bool:
-        """Whether the host must follow it, to split it or to see when it ends."""
-        return not (self.sweeps and (self._is_one_wave or self._pace.is_short(values, self._commands.stalls)))
-
-    def run(
-        self, values: Sequence[Any], serial: int, gate: Gate | None = None, overlaps: bool = False
-    ) -> None:
-        """Needs the queue's lock. What is gated must not need the host, nor what overlaps scratch memory."""
-        compiled, queue = self.compiled, self._queue
-        if not self.needs_scratch:
-            self._round(compiled.pack(queue.record, serial, 0, 0, values), values, range(1), gate, overlaps)
+    def run(self, values: Sequence[Any], serial: int, overlaps: bool = False) -> None:
+        """Needs the queue's lock."""
+        if not self.needs_the_host(values):
+            self.encode(self._commands, values, serial, None, overlaps)
             return
-        is_large = sum(self._scratch_bytes) > MOST_KEPT_BYTES
-        if is_large:
+        with self._started(self._commands, values, serial) as (words, control):
+            self._run_round(words, values, self._first_round)
+            if not self.compiled.most_sweeps:
+                self._run_until_finished(words, values, control)
+
+    def encode(
+        self, encoder: Encoder, values: Sequence[Any], serial: int, gate: Gate | None, overlaps: bool
+    ) -> None:
+        """As `run`, for a launch that does not need the host."""
+        if self._needs_scratch:
+            with self._started(encoder, values, serial) as (words, _):
+                self._encode_round(encoder, words, self._first_round, gate)
+        else:
+            words = self.compiled.pack(self._queue.record, serial, 0, 0, values) + self.compiled.sizes
+            self._encode_round(encoder, words, self._first_round, gate, overlaps)
+
+    @contextmanager
+    def _started(self, encoder: Encoder, values: Sequence[Any], serial: int) -> Iterator[tuple[bytes, int]]:
+        """Make its scratch memory ready. Gives its words, and the address of its control memory."""
+        compiled, queue, memory = self.compiled, self._queue, self.compiled.stage_memory
+        if self._is_large:
             queue.scratch.idle.begin()
         work, zeros = queue.scratch.reserve(*self._scratch_bytes)
-        memory = compiled.stage_memory
         scratch = memory.words(work, zeros, values) if memory else []
         words = compiled.pack(
             queue.record, serial, work + self._control, work + self._groups, *scratch, values
         )
         try:
             if memory:
-                queue.pool.zero(work, memory.zeroed_bytes)
-            if self.sweeps:
-                self._round(words, values, range(self.sweeps), gate)
-            else:
-                self._run_until_finished(words, values, work + self._control)
+                encoder.clear(queue.pool.place_of(work), memory.zeroed_bytes)
+            yield words + compiled.sizes, work + self._control
         except BaseException:  # the ledgers may hold half of a sum
             queue.scratch.release()
             raise
-        if is_large:
+        if self._is_large:
             queue.scratch.idle.end()
 
     def _run_until_finished(self, words: bytes, values: Sequence[Any], control: int) -> None:
-        rounds = 0
-        while True:
-            for _ in range(min(max(rounds, 1), _MOST_ROUNDS_PER_LOOK)):
-                self._round(
-                    words, values, range(rounds * _SWEEPS_PER_ROUND, (rounds + 1) * _SWEEPS_PER_ROUND)
-                )
-                rounds += 1
-            word = self._queue.read(control + resume_offset(rounds * _SWEEPS_PER_ROUND), 8)
-            if int.from_bytes(word, "little") == FINISHED:
-                return
+        """Only the first sweep and the parity of the others matter, so all later rounds are alike."""
+        later, rounds, recording = range(2, 2 + _SWEEPS_PER_ROUND), 1, None
+        while int.from_bytes(self._queue.read(control + resume_offset(0), 8), "little") != FINISHED:
+            ahead = min(rounds, _MOST_ROUNDS_PER_LOOK)
+            rounds += ahead
+            is_short = self._pace.is_short(values, self._commands.stalls)
+            if (
+                ahead < 2 * _ROUNDS_PER_RECORDING
+                or not is_short
+                or _ROUNDS_PER_RECORDING * self.seconds > PIECE_SECONDS
+            ):
+                for _ in range(ahead):
+                    self._run_round(words, values, later)
+                continue
+            if not recording:
+                recording = Recording(self._queue)
+                for _ in range(_ROUNDS_PER_RECORDING):
+                    self._encode_round(recording, words, later)
+                recording.finish()
+            for _ in range(ahead // _ROUNDS_PER_RECORDING):
+                recording.play()
 
-    def _round(
-        self,
-        words: bytes,
-        values: Sequence[Any],
-        sweeps: range,
-        gate: Gate | None = None,
-        overlaps: bool = False,
-    ) -> None:
-        words += self.compiled.sizes
-        pace, commands = self._pace, self._commands
-        if pace.is_short(values, commands.stalls) or gate:
-            seconds = (
-                (pace.seconds if pace.seconds < inf else _GUESSED_SECONDS) / len(sweeps) / len(self.pieces)
-            )
-            for sweep in sweeps:
-                for piece in self.pieces:
-                    self._dispatch(words, sweep, piece, seconds, gate, overlaps)
-                    overlaps = False
+    def _run_round(self, words: bytes, values: Sequence[Any], sweeps: range) -> None:
+        commands = self._commands
+        if self._pace.is_short(values, commands.stalls):
+            self._encode_round(commands, words, sweeps)
             return
         commands.wait()
         grid, wave = self.compiled.grid, self._wave
         seconds = sum(run_timed(grid, wave, partial(self._run_blocks, words, sweep)) for sweep in sweeps)
-        pace.note(values, commands.stalls, seconds)
+        self._pace.note(values, commands.stalls, seconds)
 
     def _run_blocks(self, words: bytes, sweep: int, first: int, count: int) -> None:
-        for piece in self._pieces_of(first, count):
-            self._dispatch(words, sweep, piece, 0.0)
+        for grid, start in self._pieces_of(first, count):
+            self._commands.dispatch(
+                self._pipeline.handle, self._pushed(self._commands, words, start, sweep), grid, 0
+            )
         self._commands.wait()
 
-    def _dispatch(
-        self,
-        words: bytes,
-        sweep: int,
-        piece: Piece,
-        seconds: float,
-        gate: Gate | None = None,
-        overlaps: bool = False,
+    def _encode_round(
+        self, encoder: Encoder, words: bytes, sweeps: range, gate: Gate | None = None, overlaps: bool = False
     ) -> None:
-        (grid, first), room, spill = piece, self._pushed_bytes, 0
-        if len(words) > room:
-            spill, _ = self._commands.place(words[room:], len(words) - room)
-        # A sweep's number counts only by its parity, and by whether it is the first.
-        pushed = HEADER.pack(*first, sweep and 2 + sweep % 2, spill) + words[:room]
-        size = gate.grid_for(grid) if gate else grid
-        self._commands.dispatch(self._pipeline.handle, pushed, size, seconds, overlaps)
+        seconds = self.seconds / (len(sweeps) * len(self.pieces))
+        for sweep in sweeps:
+            for grid, start in self.pieces:
+                pushed = self._pushed(encoder, words, start, sweep)
+                encoder.dispatch(
+                    self._pipeline.handle, pushed, gate.grid_for(grid) if gate else grid, seconds, overlaps
+                )
+                overlaps = False
+
+    def _pushed(self, encoder: Encoder, words: bytes, start: tuple[int, ...], sweep: int) -> bytes:
+        room = self._pushed_bytes
+        return (
+            HEADER.pack(*start, sweep, encoder.place(words[room:]) if len(words) > room else 0) + words[:room]
+        )

@@ -58,7 +58,8 @@ class LogicalDevice:
             size=physical.features().push_bytes,
         )
         self.layout = self.create("PipelineLayout", pushConstantRangeCount=1, pPushConstantRanges=pushed)
-        self._dead_pipelines: deque[Any] = deque()
+        self._secondary_pool = self.create("CommandPool", queueFamilyIndex=self.queue_family)
+        self._dead: deque[tuple[Any, ...]] = deque()  # for each object, the call that destroys it
 
     def create(self, kind: str, **fields: Any) -> Any:
         handle, info = self.vk.ffi.new(f"Vk{kind} *"), driver.new(f"{kind}CreateInfo", **fields)
@@ -145,10 +146,27 @@ class LogicalDevice:
         finally:
             vk.lib.vkDestroyShaderModule(self.handle, module, ffi.NULL)
         pipeline = Pipeline(handle[0])
-        weakref.finalize(pipeline, self._dead_pipelines.append, handle[0]).atexit = False
+        self._destroy_after(pipeline, vk.lib.vkDestroyPipeline, handle[0], ffi.NULL)
         return pipeline
 
-    def destroy_dead_pipelines(self) -> None:
-        """No work may be queued."""
-        while self._dead_pipelines:
-            self.vk.lib.vkDestroyPipeline(self.handle, self._dead_pipelines.pop(), self.vk.ffi.NULL)
+    def new_secondary_buffer(self, owner: object) -> Any:
+        """A command buffer that lasts while `owner` lives. Needs the queue's lock."""
+        lib, pool, handle = self.vk.lib, self._secondary_pool, self.vk.ffi.new("VkCommandBuffer *")
+        level = lib.VK_COMMAND_BUFFER_LEVEL_SECONDARY
+        info = driver.new("CommandBufferAllocateInfo", commandPool=pool, level=level, commandBufferCount=1)
+        driver.check(lib.vkAllocateCommandBuffers(self.handle, info, handle))
+        self._destroy_after(owner, lib.vkFreeCommandBuffers, pool, 1, handle)
+        return handle[0]
+
+    def _destroy_after(self, owner: object, *call: Any) -> None:
+        weakref.finalize(owner, self._dead.append, call).atexit = False
+
+    @property
+    def dead_objects(self) -> int:
+        return len(self._dead)
+
+    def destroy_dead_objects(self) -> None:
+        """Needs the queue's lock. No work may be queued."""
+        while self._dead:
+            destroy, *args = self._dead.pop()
+            destroy(self.handle, *args)

@@ -16,7 +16,8 @@ from samebits.backends.gpu.memory import GpuPool, out_of_memory
 from samebits.backends.idle import MOST_KEPT_BYTES, IdleRelease
 from samebits.backends.protocol import Accelerator, Memory
 from samebits.backends.vulkan import driver
-from samebits.backends.vulkan.commands import Commands, Place
+from samebits.backends.vulkan.commands import Commands
+from samebits.backends.vulkan.encoder import Place
 from samebits.backends.vulkan.logical import ON_DEVICE, Buffer, LogicalDevice, OutOfMemory
 from samebits.errors import DeviceError
 from samebits.locking import Lock
@@ -175,7 +176,7 @@ class BufferPool(GpuPool):
                 self._commands.clear(self.place_of(address + head), words)
             for start, count in ((address, head), (address + head + words, nbytes - head - words)):
                 if count:
-                    self._commands.copy(self.place_of(start), self._commands.place(bytes(4), 4)[1], count)
+                    self._commands.copy(self.place_of(start), self._commands.stage(bytes(4), 4), count)
 
 
 def _range_of(buffer: Buffer) -> tuple[int, int]:

@@ -7,12 +7,15 @@ import ctypes
 
 from samebits.backends import fault_record
 from samebits.backends.gpu.memory import StageScratch
-from samebits.backends.gpu.queue import GpuQueue
+from samebits.backends.gpu.queue import Blame, GpuQueue
+from samebits.backends.protocol import Origin
 from samebits.backends.vulkan import driver
-from samebits.backends.vulkan.commands import MOST_PLACED_BYTES, Commands, Place
+from samebits.backends.vulkan.commands import MOST_PLACED_BYTES, Commands
+from samebits.backends.vulkan.encoder import Place
 from samebits.backends.vulkan.logical import FOR_STAGING, LogicalDevice
 from samebits.backends.vulkan.memory import BufferPool
 from samebits.backends.vulkan.physical import PhysicalDevice
+from samebits.passes.gpu.fault_reports import SERIAL_BASE
 
 # Copies pass through the two halves of a staging buffer in turn, so that the host and the GPU work at once.
 _HALF_BYTES = 1 << 22
@@ -26,20 +29,32 @@ class Queue(GpuQueue):
         self.pool = BufferPool(self.logical, self.commands, self._lock)
         self.scratch = StageScratch(self.pool, self._lock)
         self._staging = self.logical.new_buffer(2 * _HALF_BYTES, FOR_STAGING)
-        self.record = self.pool.allocate(fault_record.RECORD_BYTES)
+        self.record = self.pool.allocate(8 * (SERIAL_BASE + 1))
+        self._serial_base = self.pool.place_of(self.record + 8 * SERIAL_BASE)
         self._clear_record()
         atexit.register(self._finish)
+
+    @staticmethod
+    def recorded_serial(number: int) -> int:
+        """What stands for a serial in a recording, where a launch is only the `number`-th that can fault."""
+        return ~number % (1 << 64)
+
+    def admit_recorded(self, count: int, blame: Blame, origin: Origin) -> None:
+        """As `admit`, for so many launches of the recording that is played next."""
+        first = self.admit(True, blame, origin)
+        self._serial += count - 1
+        self.commands.write(self._serial_base, first.to_bytes(8, "little"))
 
     def wait(self) -> None:
         with self._lock:
             self.commands.wait()
-            self.logical.destroy_dead_pipelines()
+            self.logical.destroy_dead_objects()
 
     def upload(self, address: int, host_address: int, nbytes: int) -> None:
         commands, staging = self.commands, self._staging
         with self._lock:
             if nbytes <= MOST_PLACED_BYTES:
-                commands.copy(self.pool.place_of(address), commands.place(host_address, nbytes)[1], nbytes)
+                commands.copy(self.pool.place_of(address), commands.stage(host_address, nbytes), nbytes)
                 return
             readers = [commands.submit()] * 2  # of each half: the batch that last used it
             for start, half, count in _pieces(nbytes):
@@ -63,7 +78,7 @@ class Queue(GpuQueue):
                 commands.wait_for(writers[number])
                 ctypes.memmove(host_address + start, staging.host_address + half, count)
                 writers += [request(*piece) for piece in pieces[number + 2 : number + 3]]
-            self.logical.destroy_dead_pipelines()
+            self.logical.destroy_dead_objects()
 
     def read(self, address: int, nbytes: int) -> bytes:
         copy = ctypes.create_string_buffer(nbytes)

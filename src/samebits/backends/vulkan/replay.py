@@ -1,22 +1,20 @@
-"""Replay a script by recording its dispatches afresh, which takes about as long as the GPU's barriers do.
+"""Replay a script as stretches of dispatches, with the host deciding as little as it can.
 
-Vulkan has no loops or branches among its commands, but it can read a dispatch's grid from memory. A *gate*
-is a table of the grids in a branch's arm or a loop's body. A small kernel fills it in, or with zeros, as a
-flag says. So a branch needs no wait, and the host records several turns of a loop before it looks.
+A short branch is part of a stretch, behind gates. So is the body of a loop, of which the host queues several
+turns before it looks. Only long arms, and loops around loops, wait for each decision.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from samebits.backends.fault_record import RecordedFault
-from samebits.backends.gpu.launches import Triple
-from samebits.backends.protocol import ArrayLayout, Geometry, Origin, ScalarLayout
+from samebits.backends.protocol import Origin
 from samebits.backends.script import (
+    CLOCK,
     Branch,
     Node,
     Repeat,
@@ -28,228 +26,194 @@ from samebits.backends.script import (
     steps_of,
 )
 from samebits.backends.vulkan import driver
-from samebits.backends.vulkan.commands import Place
-from samebits.errors import Error
-from samebits.ir.builder import Builder
-from samebits.ir.nodes import Buffer, Program, Value
-from samebits.ir.types import BOOL, I64, U32
+from samebits.backends.vulkan.dispatching import Dispatcher
+from samebits.backends.vulkan.gates import Gate
+from samebits.backends.vulkan.stretches import MOST_REPETITIONS, Call, Entry, Stretch
 
 if TYPE_CHECKING:
     from samebits.backends.vulkan.device import VulkanDevice
 
-# Skipping so many steps costs more than waiting for a flag does.
-_MOST_IDLE_STEPS = 16
-_MOST_STEPS_PER_LOOK = 256
+_MOST_IDLE_STEPS = 16  # skipping more costs more than waiting for a flag does
+_TURNS_PER_LOOK = 1024  # for a fault, in a counted loop
+_MOST_SERIES_PER_LOOK = 8
+
+_Part = Callable[[Call], None]
 
 
 class VulkanReplay:
     def __init__(self, device: VulkanDevice, script: Script) -> None:
         self._device, self._queue, self._script = device, device.queue, script
         self._dispatcher = cache(device.dispatcher)
-        self._can_fault = any(self._of(step).compiled.can_fault for step in steps_of(script.nodes))
-        self._whole = self._sequence(script.nodes)
+        steps = list(steps_of(script.nodes))
+        self._can_fault = any(self._of(step).compiled.can_fault for step in steps)
+        has_clock = any(_is_clock(value) for step in steps for value in step.values)
+        self._clocks = device.allocate(8 * MOST_REPETITIONS) if has_clock else None
+        self._whole: Stretch | _Part
+        if all(map(_is_flat, script.nodes)):
+            self._whole = Stretch(self._queue, script, list(self._entries(script.nodes)), are_runs=True)
+        else:
+            self._whole = self._sequence(script.nodes)
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
         driver.refuse_if_forked()
-        with self._queue.reserved():
-            for run in range(start, start + times):
-                self._whole([*values, run], None)  # the clock is variable -1
+        queue, whole, run, end = self._queue, self._whole, start, start + times
+        given = [*values, self._clocks.address if self._clocks else 0]
+        with queue.reserved():
+            while run < end:
+                count = (
+                    min(whole.usual_repetitions, end - run) if end - run > 1 and type(whole) is Stretch else 1
+                )
+                if self._clocks:
+                    numbers = struct.pack(
+                        f"<{count}Q", *(each % (1 << 64) for each in range(run, run + count))
+                    )
+                    queue.commands.write(queue.pool.place_of(self._clocks.address), numbers)
+                if isinstance(whole, Stretch):
+                    whole.queue(Call(given, run, origin), count)
+                else:
+                    whole(Call(given, run, origin))
+                run += count
 
-    def _of(self, step: Step) -> Any:
-        return self._dispatcher(step.program, step.geometry, step.layouts)
+    def _of(self, step: Step) -> Dispatcher:
+        """The number of the run is read from memory, since a recording serves many runs."""
+        layouts = (
+            layout._replace(indirect=True) if _is_clock(value) else layout
+            for value, layout in zip(step.values, step.layouts, strict=True)
+        )
+        return self._dispatcher(step.program, step.geometry, tuple(layouts))
 
-    def _sequence(self, nodes: Sequence[Node]) -> _Part:
-        parts = [self._part(node) for node in nodes]
+    # What needs no decision by the host
 
-        def sequence(given: list[Any], gate: _Gate | None) -> None:
-            for part in parts:
-                part(given, gate)
+    def _entries(
+        self, nodes: Sequence[Node], gate: Gate | None = None, in_branch: bool = False
+    ) -> Iterator[Entry]:
+        for node in nodes:
+            if isinstance(node, Straight):
+                for step, overlaps in zip(node.steps, self._overlaps(node), strict=True):
+                    yield Entry(self._of(step), step.values, step, gate, overlaps, in_branch)
+                continue
+            assert isinstance(node, Branch)
+            arms = [(arm, *self._gate(node.flag, truth, arm, gate)) for truth, arm in _arms_of(node)]
+            yield from (deciding for _, _, deciding in arms)  # before either arm, which may change the flag
+            for arm, own, _ in arms:
+                yield from self._entries(arm, own, in_branch=True)
 
-        return sequence
-
-    def _part(self, node: Node) -> _Part:
-        if isinstance(node, Straight):
-            return self._straight(node)
-        if isinstance(node, Branch):
-            return self._branch(node)
-        return self._repeat(node) if isinstance(node, Repeat) else self._repeat_while(node)
-
-    def _straight(self, straight: Straight) -> _Part:
-        admit, steps = self._queue.admit, []
-        for step, overlaps in zip(straight.steps, self._overlaps(straight), strict=True):
-            variables = [
-                (at, each) for at, each in enumerate(step.values) if isinstance(each, ReplayVariable)
-            ]
-            blame = partial(_step_error, self._script.blame, step)
-            steps.append((self._of(step), step, variables, blame, overlaps))
-
-        def run(given: list[Any], gate: _Gate | None) -> None:
-            for dispatcher, step, variables, blame, overlaps in steps:
-                values: Any = step.values
-                if variables:
-                    values = list(values)
-                    for position, (number, offset, _) in variables:
-                        values[position] = given[number] + offset if offset else given[number]
-                if gate and dispatcher.needs_the_host(values):
-                    if not gate.is_open():
-                        return
-                    gate = None
-                can_fault = dispatcher.compiled.can_fault
-                serial = admit(can_fault, can_fault and partial(blame, given[-1]), step.origin)
-                dispatcher.run(values, serial, gate, overlaps)
-
-        return run
-
-    def _overlaps(self, straight: Straight) -> list[bool]:
+    def _overlaps(self, straight: Straight) -> Iterator[bool]:
         """For each step, whether it needs no barrier. Steps share the fault record and scratch memory."""
-        overlaps: list[bool] = []
-        first, shares = 0, False  # of the steps since the last barrier
+        first, has_fault, is_shut = 0, False, True  # of the steps since the last barrier
         for position, step in enumerate(straight.steps):
             dispatcher = self._of(step)
+            can_fault, is_alone = dispatcher.compiled.can_fault, dispatcher.must_run_alone
             is_free = (
                 step.phase == straight.steps[first].phase
                 if step.after is None
                 else all(earlier < first for earlier in step.after)
             )
-            can_fault = dispatcher.compiled.can_fault
-            overlaps.append(
-                position > 0 and is_free and not (dispatcher.needs_scratch or (can_fault and shares))
-            )
-            if not overlaps[-1]:
-                first, shares = position, False
-            shares |= can_fault
-        return overlaps
+            yield (overlaps := is_free and not (is_shut or is_alone or (can_fault and has_fault)))
+            if not overlaps:
+                first, has_fault, is_shut = position, False, is_alone
+            has_fault |= can_fault
 
-    def _gate(self, flag: int, opens_on: bool, nodes: Sequence[Node]) -> _Gate:
-        grids = [grid for step in steps_of(nodes) for grid, _ in self._of(step).pieces]
-        return _Gate(self._device, self._dispatcher, flag, opens_on, grids)
+    def _gate(
+        self, flag: int, opens_on: bool, nodes: Sequence[Node], outer: Gate | None = None
+    ) -> tuple[Gate, Entry]:
+        """For the nodes' dispatches, with the entry that decides it."""
+        grids = (grid for step in steps_of(nodes) for grid, _ in self._of(step).pieces)
+        gate = Gate(self._device, self._queue, grids)
+        deciding = self._dispatcher(*gate.deciding_launch())
+        return gate, Entry(deciding, gate.deciding_values(flag, opens_on, outer), decides=gate)
+
+    def _stretch(self, *entries: Entry) -> Stretch:
+        return Stretch(self._queue, self._script, list(entries))
+
+    # What does
+
+    def _sequence(self, nodes: Sequence[Node]) -> _Part:
+        parts: list[_Part] = []
+        for is_flat, group in groupby(nodes, _is_flat):
+            alike = list(group)
+            parts += [self._stretch(*self._entries(alike)).queue] if is_flat else map(self._control, alike)
+
+        def sequence(call: Call) -> None:
+            for part in parts:
+                part(call)
+
+        return sequence
+
+    def _control(self, node: Node) -> _Part:
+        assert not isinstance(node, Straight)
+        if isinstance(node, Branch):
+            return self._branch(node)
+        if isinstance(node, Repeat):
+            return self._repeat(node)
+        return self._gated_loop(node) if all(map(_is_flat, node.body)) else self._host_loop(node)
 
     def _branch(self, branch: Branch) -> _Part:
-        arms = [
-            (self._gate(branch.flag, opens_on, nodes), self._sequence(nodes), _is_light(nodes))
-            for opens_on, nodes in ((True, branch.then), (False, branch.otherwise))
-            if nodes
-        ]
-
-        def run(given: list[Any], outer: _Gate | None) -> None:
-            for gate, _, _ in arms:  # before either arm, which may change the flag
-                gate.decide(outer)
-            for gate, arm, is_light in arms:
-                if is_light:
-                    arm(given, gate)
-                elif gate.is_open():
-                    arm(given, None)
-
-        return run
+        then, otherwise = self._sequence(branch.then), self._sequence(branch.otherwise)
+        return lambda call: (then if any(self._queue.read(int(branch.flag), 1)) else otherwise)(call)
 
     def _repeat(self, loop: Repeat) -> _Part:
-        body = self._sequence(loop.body)
-        turns_per_look = max(_MOST_STEPS_PER_LOOK * 16 // _step_count(loop.body), 1)
+        is_flat = all(map(_is_flat, loop.body))
+        body = self._stretch(*self._entries(loop.body)) if is_flat else self._sequence(loop.body)
 
-        def run(given: list[Any], gate: _Gate | None) -> None:
-            for turn in range(1, loop.turns + 1):
-                body(given, gate)
-                if self._can_fault and turn % turns_per_look == 0 and self._queue.has_faulted():
-                    return
-
-        return run
-
-    def _repeat_while(self, loop: RepeatWhile) -> _Part:
-        gate, body = self._gate(loop.flag, True, loop.body), self._sequence(loop.body)
-        steps = _step_count(loop.body)
-        most_ahead = _MOST_STEPS_PER_LOOK // steps if _has_no_loops(loop.body) else 0
-
-        def run(given: list[Any], outer: _Gate | None) -> None:
-            turns = 0
-            while True:
-                gate.decide(outer)
-                if not gate.is_open():
-                    return
-                body(given, None)
-                # So that turns in vain cost at most a little more than half of what the others did.
-                ahead = min(turns // 2 + _MOST_IDLE_STEPS // 2 // steps, most_ahead)
-                for _ in range(ahead):
-                    gate.decide(outer)
-                    body(given, gate)
-                turns += 1 + ahead
+        def run(call: Call) -> None:
+            done = looked = 0
+            while done < loop.turns:
+                if isinstance(body, Stretch):
+                    body.queue(call, count := min(body.usual_repetitions, loop.turns - done))
+                else:
+                    count = 1
+                    body(call)
+                done += count
+                if self._can_fault and done >= looked + _TURNS_PER_LOOK:
+                    looked = done
+                    if self._queue.has_faulted():
+                        return
 
         return run
 
+    def _host_loop(self, loop: RepeatWhile) -> _Part:
+        """It asks a gate and not the flag, since after a fault the loop might never end."""
+        gate, deciding = self._gate(loop.flag, True, [])
+        test, body = self._stretch(deciding), self._sequence(loop.body)
 
-class _Gate:
-    """Its table has each distinct grid once. The first is one block, and so says whether the gate is open."""
+        def run(call: Call) -> None:
+            test.queue(call)
+            while gate.is_open():
+                body(call)
+                test.queue(call)
 
-    def __init__(
-        self,
-        device: VulkanDevice,
-        dispatcher: Callable[..., Any],
-        flag: int,
-        opens_on: bool,
-        grids: list[Triple],
-    ) -> None:
-        self._queue = device.queue
-        distinct = list(dict.fromkeys([(1, 1, 1), *grids]))
-        words = np.array(distinct, np.uint32)
-        self._memory = device.allocate(2 * words.nbytes)
-        self._grids, self.table = self._memory.address, self._memory.address + words.nbytes
-        device.upload(self._grids, words.ctypes.data, words.nbytes)
-        with self._queue.reserved():
-            buffer, start = self._queue.pool.place_of(self.table)
-        self._places = {grid: Place(buffer, start + 12 * row) for row, grid in enumerate(distinct)}
-        self._flag, self._opens_on = int(flag), opens_on
-        size, one, many = (words.size,), partial(ArrayLayout, (1,)), ArrayLayout((words.size,), (4,), 4)
-        layouts = one((1,), 1), ScalarLayout(small=False), one((4,), 4), one((8,), 8), many, many
-        self._deciding = dispatcher(_deciding(), Geometry(size, size), layouts)
+        return run
 
-    def decide(self, outer: _Gate | None) -> None:
-        around = outer.table if outer else self._grids
-        self._deciding.run(
-            (self._flag, self._opens_on, around, self._queue.record, self._grids, self.table), 0
-        )
+    def _gated_loop(self, loop: RepeatWhile) -> _Part:
+        """Once a turn has found the gate closed, nothing changes the flag, and so all later ones do."""
+        gate, deciding = self._gate(loop.flag, True, loop.body)
+        entries = [deciding, *self._entries(loop.body, gate)]
+        turn, fewest = self._stretch(*entries), max(_MOST_IDLE_STEPS // len(entries), 1)
 
-    def is_open(self) -> bool:
-        return any(self._queue.read(self.table, 4))
+        def run(call: Call) -> None:
+            done = 0
+            while not done or gate.is_open():
+                ahead = max(done // 2, fewest)  # which bounds the share of turns that are queued in vain
+                size = 1 << min(ahead, turn.usual_repetitions).bit_length() - 1
+                for _ in range(min(ahead // size, _MOST_SERIES_PER_LOOK)):
+                    turn.queue(call, size)
+                    done += size
 
-    def grid_for(self, grid: Triple) -> Place:
-        return self._places[grid]
+        return run
 
 
-# Queues some nodes once, given the variables' values and the gate that they are behind.
-_Part = Callable[[list[Any], _Gate | None], None]
+def _is_clock(value: object) -> bool:
+    return isinstance(value, ReplayVariable) and value.number == CLOCK
 
 
-@cache
-def _deciding() -> Program:
-    """After a fault no gate opens, since a loop might never end."""
-    flag, opens_on = Buffer("flag", BOOL, (None,)), Value(BOOL)
-    record = Buffer("record", I64, (None,))
-    outer, grids, table = (Buffer(name, U32, (None,)) for name in ("outer", "grids", "table"))
-    b = Builder()
-    may_open = b.op("and", b.op("ne", b.load(outer, [0]), 0), b.op("eq", b.load(record, [0]), 0))
-    opens = b.op("and", may_open, b.op("eq", b.load(flag, [0]), opens_on))
-    word = [b.query("global_id")]
-    b.store(table, word, b.op("select", opens, b.load(grids, word), 0))
-    return Program("decide", (flag, opens_on, outer, record, grids, table), b.finish(), 1, None, "unchecked")
+def _arms_of(branch: Branch) -> list[tuple[bool, Sequence[Node]]]:
+    return [(truth, arm) for truth, arm in ((True, branch.then), (False, branch.otherwise)) if arm]
 
 
-def _step_error(
-    blame: Callable[[Error, int, int], Error], step: Step, run: int, fault: RecordedFault, origin: Origin
-) -> Error:
-    return blame(fault.error(step.program, step.geometry, step.layouts, origin), step.call, run)
-
-
-def _step_count(nodes: Sequence[Node]) -> int:
-    return max(sum(1 for _ in steps_of(nodes)), 1)
-
-
-def _has_no_loops(nodes: Sequence[Node]) -> bool:
-    return all(
-        _has_no_loops([*node.then, *node.otherwise])
-        if isinstance(node, Branch)
-        else isinstance(node, Straight)
-        for node in nodes
-    )
-
-
-def _is_light(nodes: Sequence[Node]) -> bool:
-    return _has_no_loops(nodes) and _step_count(nodes) <= _MOST_IDLE_STEPS
+def _is_flat(node: Node) -> bool:
+    """Whether it can be part of a stretch."""
+    if not isinstance(node, Branch):
+        return isinstance(node, Straight)
+    arms = node.then, node.otherwise
+    return all(all(map(_is_flat, arm)) and len(list(steps_of(arm))) <= _MOST_IDLE_STEPS for arm in arms)

@@ -15,7 +15,7 @@ from __future__ import annotations
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Space, Statement, Value
-from samebits.ir.types import U32, U64
+from samebits.ir.types import I64, U32, U64
 from samebits.passes.core.features import FAULT_RECORD, SERIAL
 from samebits.passes.core.lowered import Fence, ReportFault
 from samebits.passes.core.rewriter import Rewriter, inline
@@ -24,6 +24,8 @@ from samebits.passes.core.stages import Scratch
 RECORD = Scratch("fault record", U32, (None,), word=FAULT_RECORD)
 # Its words, which the note has too. The lower a thread or a phase, the higher its rank.
 _SERIAL, _RANK, _LOCK, _PHASE, _SITE = range(5)
+SERIAL_BASE = _SITE + 1 + nodes.MAX_FAULT_OPERANDS  # the word after the record
+_WORDS = Scratch("fault record", I64, (None,), word=FAULT_RECORD)
 
 
 def defer_fault_reports(body: Body) -> Body:
@@ -59,6 +61,13 @@ class _Noting(Rewriter):
                 b.store(note, [word], value)
 
 
+def _serial(b: Builder) -> Value:
+    """Commands that are recorded once and run many times pass the complement of an offset from the base."""
+    word = b.query("scratch_word", SERIAL)
+    counted = b.op("add", b.load(_WORDS, [SERIAL_BASE]), b.op("not", word))
+    return b.cast(b.op("select", b.op("lt", word, 0), counted, word), U64)
+
+
 def _write(b: Builder, note: Buffer) -> None:
     """Launches and phases run in order, so the first of each to get here keeps the record.
 
@@ -66,7 +75,7 @@ def _write(b: Builder, note: Buffer) -> None:
     holder never waits for lanes that spin beside it.
     """
     serial, rank, phase = (
-        b.cast(b.query("scratch_word", SERIAL), U64),
+        _serial(b),
         b.load(note, [_RANK]),
         b.load(note, [_PHASE]),
     )
