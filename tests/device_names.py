@@ -12,6 +12,10 @@ COMPILED = [name for name in KINDS if name != "reference"]
 
 # For a test that takes `device`, but would be too slow on the reference.
 compiled_devices = pytest.mark.parametrize("device", COMPILED, indirect=True)
+# For a test that takes `device`, and shares its arrays with other libraries.
+sharing_devices = pytest.mark.parametrize(
+    "device", [name for name in KINDS if name != "vulkan"], indirect=True
+)
 
 
 def present(name, *, even_emulated=False):

@@ -46,7 +46,7 @@ def total(device, n=1 << 28):
 
 @against_cuda("demo", "The demo's storm, 200 steps of 344 x 403 f32", 0.75)
 def demo(device, steps=200):
-    from samebits.cli.demo.picture import load_elevation
+    from samebits.cli.demo.terrain import load_elevation
 
     water, step = storm(load_elevation(), device)
     return lambda: step.run(times=steps), lambda: water.depth

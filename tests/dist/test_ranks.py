@@ -12,6 +12,7 @@ import pytest
 
 import samebits as sb
 from samebits.cli.demo import runoff, trials
+from samebits.device_kinds import GPU_KINDS
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which(
@@ -44,10 +45,11 @@ def test_every_rank_count_gives_the_digests_of_a_plain_run(tmp_path):
 
 
 @needs_mpi
-def test_ranks_that_share_a_gpu_give_the_digests_of_a_plain_run(cuda, tmp_path):
+@pytest.mark.parametrize("device", GPU_KINDS, indirect=True)
+def test_ranks_that_share_a_gpu_give_the_digests_of_a_plain_run(device, tmp_path):
     expected = json.loads(output(0, HERE / "cases.py", "plain", "cpu", tmp_path))
     for ranks, part in ((2, "sweep"), (3, "behaviour")):  # of three, one has two edges
-        assert json.loads(output(ranks, HERE / "everything.py", cuda, tmp_path, part)) == expected
+        assert json.loads(output(ranks, HERE / "everything.py", device, tmp_path, part)) == expected
 
 
 @needs_mpi

@@ -34,6 +34,7 @@ def usage(device):
     for recent in (launch.runner_for, launch.effects_of_program, syntax.names_of):
         recent.cache_clear()  # each keeps its last 1,024 entries on purpose
     gc.collect()
+    sb.synchronize(device)  # at which a GPU may give back dead code
     ask = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))
     counts = ask().counts
     # The pool's own count, since the GPU's free memory moves with other processes.

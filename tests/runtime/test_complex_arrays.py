@@ -6,6 +6,7 @@ import struct
 
 import numpy as np
 import pytest
+from device_names import sharing_devices
 
 import samebits as sb
 
@@ -70,6 +71,7 @@ def test_a_fingerprint_hashes_each_element_as_its_two_parts(dtype, device):
     assert sb.fingerprint(1j) == sb.fingerprint(sb.c128(1j))
 
 
+@sharing_devices
 def test_dlpack_shares_both_ways(dtype, device):
     torch = pytest.importorskip("torch")
     array = sb.asarray(sample(dtype), device=device)[:, ::2]

@@ -3,6 +3,7 @@ import weakref
 
 import numpy as np
 import pytest
+from device_names import sharing_devices
 from numpy.testing import assert_array_equal
 
 import samebits as sb
@@ -43,6 +44,7 @@ def test_a_tensor_whose_negation_is_pending_is_refused():
 
 @pytest.mark.parametrize("wrap", [Foreign, OldForeign])
 @pytest.mark.parametrize("dtype", [bool, "i1", "u4", "f2", "bf16", "f8"])
+@sharing_devices
 def test_a_round_trip_shares_memory(device, wrap, dtype):
     array = sb.zeros((4, 6), sb.bf16 if dtype == "bf16" else dtype, device=device)
     twin = sb.asarray(wrap(array[1:, ::-2]), device=device, copy=False)
@@ -53,6 +55,7 @@ def test_a_round_trip_shares_memory(device, wrap, dtype):
         assert_array_equal(sb.asarray(wrap(view)).numpy(), view.numpy(), strict=True)
 
 
+@sharing_devices
 def test_a_foreign_array_is_a_kernel_argument(device):
     x, out = sb.arange(4.0, device=device), sb.zeros(4, device=device)
     double.launch(Foreign(x), Foreign(out), threads=4, device=device)
@@ -86,6 +89,7 @@ def test_a_consumer_may_ask_for_a_copy_on_the_host(device):
 
 
 @pytest.mark.parametrize("copy", [None, True])
+@sharing_devices
 def test_a_copy_says_that_it_is_one(device, copy):
     array = sb.zeros(3, device=device)
     for wanted in (None, (dlpack.CPU, 0)):
