@@ -153,7 +153,7 @@ class Arguments:
     # Parameters
 
     def scalar(self, value: Value) -> Id:
-        held = BOOL if value.type is BOOL else value.type.unsigned
+        held = value.type.unsigned if value.type.is_float else value.type
         return self._once(value, lambda: self._arithmetic.cast(self._parameter_word(value), U64, held))
 
     def extent(self, buffer: Buffer, axis: int) -> Id:

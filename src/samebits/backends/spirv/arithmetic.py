@@ -73,6 +73,7 @@ _INSTRUCTIONS: dict[str, _Table] = {
         "le": Op.FOrdLessThanEqual,
     },
 }
+_MAY_WRAP = {"add", "sub", "mul", "neg", "not", "shl"}
 
 
 class Arithmetic:
@@ -84,14 +85,19 @@ class Arithmetic:
     def apply(self, op: str, args: Sequence[Id], type_: Type, result: Type) -> Id:
         """`type_` is that of the first operand."""
         if op == "bitcast":
-            return args[0]
+            return args[0] if type_.is_signed == result.is_signed else self._wrapped(args[0], result)
         if op == "cast":
             return self.cast(args[0], type_, result)
         if op == "clz":  # the highest bit of 0 is at -1
             return self.op(
                 "sub", U32, self._module.integer(U32, 31), self._run(Glsl.FindUMsb, args, U32, U32)
             )
-        return self._run(_INSTRUCTIONS[type_.kind][op], args, type_, result)
+        if op == "ctz":  # and so is its lowest
+            return self.op(
+                "min", U32, self._module.integer(U32, 32), self._run(Glsl.FindILsb, args, U32, U32)
+            )
+        value = self._run(_INSTRUCTIONS[type_.kind][op], args, type_, result)
+        return self._wrapped(value, result) if op in _MAY_WRAP else value
 
     def op(self, name: str, type_: Type, *args: Id) -> Id:
         """One whose result has its operands' type."""
@@ -99,7 +105,7 @@ class Arithmetic:
 
     def cast(self, value: Id, source: Type, result: Type) -> Id:
         module = self._module
-        if source is result or (source.is_integer and result.is_integer and source.bits == result.bits):
+        if source is result:
             return value
         if source is BOOL:
             return self.apply(
@@ -112,7 +118,19 @@ class Arithmetic:
             return self._run(Op.FConvert if result.is_float else to_integer, [value], source, result)
         if result.is_float:
             return self._run(Op.ConvertSToF if source.is_signed else Op.ConvertUToF, [value], source, result)
-        return self._run(Op.SConvert if source.is_signed else Op.UConvert, [value], source, result)
+        if (source.bits == 64) != (result.bits == 64):
+            value = self._run(Op.SConvert if source.is_signed else Op.UConvert, [value], source, result)
+        fits = result.lowest <= source.lowest and source.highest <= result.highest
+        return value if fits else self._wrapped(value, result)
+
+    def _wrapped(self, value: Id, type_: Type) -> Id:
+        """A narrow value, from a word whose upper bits may be anything."""
+        if type_.bits not in (8, 16):
+            return value
+        field = self._module.integer(U32, 0), self._module.integer(U32, type_.bits)
+        return self._run(
+            Op.BitFieldSExtract if type_.is_signed else Op.BitFieldUExtract, [value, *field], U32, U32
+        )
 
     def _run(self, instruction: Op | Glsl, args: Sequence[Id], type_: Type, result: Type) -> Id:
         function, module = self._function, self._module

@@ -82,6 +82,8 @@ class Op(IntEnum):
     BitwiseXor = 198
     BitwiseAnd = 199
     Not = 200
+    BitFieldSExtract = 202
+    BitFieldUExtract = 203
     BitReverse = 204
     BitCount = 205
     ControlBarrier = 224
@@ -127,6 +129,7 @@ class Glsl(IntEnum):
     UMax = 41
     SMax = 42
     Fma = 50
+    FindILsb = 73
     FindUMsb = 75
 
 

@@ -16,7 +16,7 @@ from samebits.backends.spirv.memory import Memory
 from samebits.backends.spirv.module import Function, Id, Module
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Program, Statement, Value
-from samebits.ir.types import I64, U32, U64
+from samebits.ir.types import BOOL, I64, U32, U64
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.features import GpuFeatures
 from samebits.passes.core.lowered import Fence, HalfAtomic
@@ -198,8 +198,7 @@ class _Emitter:
             )
 
         if type_.bits < 64:
-            held = type_.unsigned if type_.is_float else type_
-            return cast(move(cast(value, held, U32)), U32, held)
+            return cast(move(cast(value, BOOL, U32)), U32, BOOL) if type_ is BOOL else move(value)
         pair = function.define(Op.Bitcast, module.vector_type(U32, 2), value)
         return self._joined(
             [move(function.define(Op.CompositeExtract, word_type, pair, half)) for half in (0, 1)]

@@ -45,24 +45,26 @@ class Memory:
     def load(self, buffer: Buffer, index: Sequence[Id]) -> Id:
         type_ = _stored(buffer.type)
         operands = self._pointer(buffer, index), *self._access(buffer)
-        value = self._function.define(Op.Load, self._module.bits_type(type_), *operands)
-        return self._arithmetic.cast(value, type_, buffer.type)
+        value = self._function.define(Op.Load, self._module.stored_type(type_), *operands)
+        return self._held(value, buffer.type)
 
     def store(self, buffer: Buffer, index: Sequence[Id], value: Id) -> None:
-        value = self._arithmetic.cast(value, buffer.type, _stored(buffer.type))
+        value = self._narrowed(value, buffer.type)
         self._function.emit(Op.Store, self._pointer(buffer, index), value, *self._access(buffer))
 
     def load_vector(self, buffer: Buffer, index: Sequence[Id], width: int) -> list[Id]:
         function, module = self._function, self._module
         place = self._pointer(buffer, index, width), *self._access(buffer, width)
         vector = function.define(Op.Load, module.vector_type(buffer.type, width), *place)
+        element = module.stored_type(buffer.type)
         return [
-            function.define(Op.CompositeExtract, module.bits_type(buffer.type), vector, n)
+            self._held(function.define(Op.CompositeExtract, element, vector, n), buffer.type)
             for n in range(width)
         ]
 
     def store_vector(self, buffer: Buffer, index: Sequence[Id], values: Sequence[Id]) -> None:
         function, width = self._function, len(values)
+        values = [self._narrowed(value, buffer.type) for value in values]
         vector = function.define(Op.CompositeConstruct, self._module.vector_type(buffer.type, width), *values)
         pointer = self._pointer(buffer, index, width)
         function.emit(Op.Store, pointer, vector, *self._access(buffer, width))
@@ -114,9 +116,23 @@ class Memory:
         alignment = width * buffer.type.size if width > 1 else self._place(buffer).alignment
         return MemoryAccess.Aligned | MemoryAccess.NonPrivatePointer * is_public, alignment
 
+    def _held(self, stored: Id, type_: Type) -> Id:
+        if type_.size >= U32.size:
+            return stored
+        word = self._function.define(
+            Op.SConvert if type_.is_signed else Op.UConvert, self._module.bits_type(U32), stored
+        )
+        return self._arithmetic.cast(word, U32, BOOL) if type_ is BOOL else word
+
+    def _narrowed(self, value: Id, type_: Type) -> Id:
+        if type_.size >= U32.size:
+            return value
+        word = self._arithmetic.cast(value, BOOL, U32) if type_ is BOOL else value
+        return self._function.define(Op.UConvert, self._module.stored_type(_stored(type_)), word)
+
     def _array_type(self, buffer: Buffer) -> Id:
         length = self._module.integer(U32, max(buffer.fixed_shape[0], 1))
-        return self._module.type(Op.TypeArray, self._module.bits_type(_stored(buffer.type)), length)
+        return self._module.type(Op.TypeArray, self._module.stored_type(_stored(buffer.type)), length)
 
     def _variable(self, buffer: Buffer) -> Id:
         if buffer not in self._variables:

@@ -2,6 +2,7 @@
 
 Every number is held as an unsigned integer of its width, floats too. A float has its own type only around an
 instruction that computes with it, so a driver has no excuse to change the bits of one that is merely moved.
+Integers of 8 and 16 bits are held extended to 32, since drivers have faults in narrower arithmetic.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from samebits.backends.spirv.codes import (
     StorageClass,
 )
 from samebits.ir.nodes import Const
-from samebits.ir.types import BOOL, Type
+from samebits.ir.types import BOOL, U32, Type
 
 Id = int
 
@@ -73,6 +74,9 @@ class Module:
         """The type in which a value is held."""
         if type_ is BOOL:
             return self.type(Op.TypeBool)
+        return self.stored_type(type_ if type_.bits == 64 else U32)
+
+    def stored_type(self, type_: Type) -> Id:
         self.capabilities.add(_INTEGER_NEEDS.get(type_.bits, Capability.Shader))
         return self.type(Op.TypeInt, type_.bits, 0)
 
@@ -82,7 +86,8 @@ class Module:
         return self.type(Op.TypeFloat, type_.bits)
 
     def vector_type(self, type_: Type, width: int) -> Id:
-        return self.type(Op.TypeVector, self.bits_type(type_), width) if width > 1 else self.bits_type(type_)
+        element = self.stored_type(type_)
+        return self.type(Op.TypeVector, element, width) if width > 1 else element
 
     def pointer_type(self, storage: StorageClass, target: Id) -> Id:
         return self.type(Op.TypePointer, storage, target)
@@ -109,10 +114,10 @@ class Module:
         return self._declared[key]
 
     def constant(self, constant: Const) -> Id:
-        type_, bits = self.bits_type(constant.type), constant.bits
+        type_, bits = self.bits_type(constant.type), constant.integer
         if constant.type is BOOL:
             return self.declare_once(Op.ConstantTrue if bits else Op.ConstantFalse, type_)
-        words = (bits & 0xFFFFFFFF, bits >> 32) if constant.type.bits == 64 else (bits,)
+        words = (bits >> shift & U32.highest for shift in range(0, constant.type.bits, 32))
         return self.declare_once(Op.Constant, type_, *words)
 
     def integer(self, type_: Type, number: int) -> Id:

@@ -239,8 +239,11 @@ class _Expansion(Rewriter):
         return b.cast(b.op("select", b.op("eq", halves[1], 0), b.op("add", low, 32), high), a.type)
 
     def _integer_ctz(self, a: Value) -> Value:
-        b = self.b
-        return self._integer_popcount(b.op("and", b.op("not", a), b.op("sub", a, 1)))
+        b, halves = self.b, self._halves(a)
+        low, high = b.op("ctz", halves[0]), b.op("ctz", halves[-1])
+        if len(halves) == 1:
+            return b.cast(b.op("min", low, a.type.bits), a.type)
+        return b.cast(b.op("select", b.op("eq", halves[0], 0), b.op("add", high, 32), low), a.type)
 
     def _integer_reverse_bits(self, a: Value) -> Value:
         b = self.b
