@@ -10,7 +10,7 @@ import pytest
 from device_names import present
 
 from samebits import settings
-from samebits.device_kinds import KINDS
+from samebits.device_kinds import GPU_KINDS, KINDS
 from samebits.passes import pipeline
 from samebits.tape import compiler
 from samebits.tape.caching import entries
@@ -41,6 +41,12 @@ def _small_heap():
 @pytest.fixture(params=list(KINDS))
 def device(request):
     """Each device's name in turn."""
+    return present(request.param)
+
+
+@pytest.fixture(params=GPU_KINDS)
+def gpu(request):
+    """Each kind of GPU's name in turn."""
     return present(request.param)
 
 

@@ -60,9 +60,9 @@ def outcome(dtype, use, device):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-def test_chains_on_the_gpu(cuda, dtype):
+def test_chains_on_the_gpu(gpu, dtype):
     for use in range(USES):
-        assert np.array_equal(outcome(dtype, use, cuda), outcome(dtype, use, "reference")), use
+        assert np.array_equal(outcome(dtype, use, gpu), outcome(dtype, use, "reference")), use
 
 
 def test_the_lowest_i16_is_its_own_negation(device):

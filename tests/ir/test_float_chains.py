@@ -73,8 +73,8 @@ def differing_results(dtype, use, device):
 
 @pytest.mark.parametrize("use", range(USES))
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_float_chains_on_the_gpu(cuda, dtype, use):
-    assert not differing_results(dtype, use, cuda)
+def test_float_chains_on_the_gpu(gpu, dtype, use):
+    assert not differing_results(dtype, use, gpu)
 
 
 @pytest.mark.parametrize(("dtype", "use"), [(np.float32, 1), (np.float64, 7)])
