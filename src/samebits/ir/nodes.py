@@ -90,7 +90,7 @@ class Const(Value):
         return isinstance(other, Const) and self.type is other.type and self.bits == other.bits
 
     def __hash__(self) -> int:
-        return hash((self.type, self.bits))
+        return hash(self.bits)
 
 
 @dataclass(eq=False, slots=True)

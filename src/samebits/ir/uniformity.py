@@ -78,7 +78,8 @@ class Uniformity:
             self._changed = True
 
     def _follow(self, value: Value, source: Value) -> None:
-        self._lower(value, self.scope(source), self.origin(source))
+        if source in self._scopes:  # any other is the same for the whole grid
+            self._lower(value, self._scopes[source], self.origin(source))
 
     def _visit(self, body: Body, enclosing: list[nodes.Construct]) -> None:
         for statement in body:

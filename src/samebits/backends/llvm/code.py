@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ METADATA = """
 """
 
 
+@cache
 def type_name(type_: Type, width: int = 1) -> str:
     element = {F32: "float", F64: "double"}.get(type_) or f"i{type_.bits}"
     return element if width == 1 else f"<{width} x {element}>"

@@ -47,6 +47,9 @@ def target_machine(target: Target) -> Any:
     )
 
 
+_shared_machine = cache(target_machine)  # which keeps the tables that it builds for its first module
+
+
 def translate(source: str, target: Target, form: str) -> bytes:
     """`form` is "llvm" (after optimisation), "asm" or "object"."""
     with COMPILER_LOCK:
@@ -59,7 +62,7 @@ def cached_object(module: str, target: Target) -> bytes:
 
 def _translate(source: str, target: Target, form: str) -> bytes:
     llvm = binding()
-    machine = target_machine(target)
+    machine = _shared_machine(target)
     module = llvm.parse_assembly(source + _WRITABLE_PAGE * (target.is_windows and form == "object"))
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()

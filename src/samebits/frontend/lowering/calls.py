@@ -181,6 +181,9 @@ class Compilation(Emitter):
         args: Sequence[Thing],
         keywords: Mapping[str, Thing],
     ) -> dict[str, Thing]:
+        is_plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in signature.parameters.values())
+        if is_plain and not keywords and len(args) == len(signature.parameters):  # `bind` is slow
+            return dict(zip(signature.parameters, args, strict=True))
         try:
             given = signature.bind_partial(*args, **keywords).arguments
         except TypeError as error:

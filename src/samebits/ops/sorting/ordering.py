@@ -26,6 +26,7 @@ _CHUNKS_PER_WORKER = 4
 _LONGEST_WHOLE = 1 << 15, 1 << 13
 _BUCKET_LENGTH = 4000, 1900
 _SHORT_FOR_TAGS = 16
+_FEW_FOR_TAGS = 512  # words in all, which are sorted as soon without the launch for tags
 _MOST_TAGS = 1 << 17
 _BINS_PER_BUCKET = 64
 
@@ -87,7 +88,7 @@ def _sort_on_cpu(call: Call, words: View, target: View, order: Order, gives_indi
         groups = min(segments, 8 * shares)  # buckets can differ much in length
 
     pending, tag_unit = None, sort_cpu.LANES**2
-    if is_wide and length > _SHORT_FOR_TAGS:
+    if is_wide and length > _SHORT_FOR_TAGS and words.size > _FEW_FOR_TAGS:
         tags = call.scratch((shares, tag_unit * cdiv(longest, tag_unit)), np.int32)
         pending = call.scratch(segments, np.bool_)
         arguments = given, work, target, order, tags, pending

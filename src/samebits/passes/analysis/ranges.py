@@ -42,19 +42,20 @@ class Ranges:
 
     def of(self, value: Value) -> Range:
         if isinstance(value, Const):
-            return value.integer, value.integer
+            return (value.integer,) * 2
         return self._ranges.get(value) or (value.type.lowest, value.type.highest)
 
     def _here(self, value: Value) -> Range:
-        return self._sharpened.get(value) or self.of(value)
+        return self._sharpened.get(value) or self._ranges.get(value) or self.of(value)
 
     def _visit(self, body: Body, sharpened: dict[Value, Range]) -> None:
         outer, self._sharpened = self._sharpened, self._sharpened | sharpened
         for statement in body:
             match statement:
                 case nodes.Apply(result=result, args=args):
-                    operands = self.operands[statement] = [self._here(arg) for arg in args]
-                    if not result.type.is_float and not args[-1].type.is_float:
+                    before = self.operands.get(statement)  # in the last round
+                    operands = self.operands[statement] = list(map(self._here, args))
+                    if operands != before and not result.type.is_float and not args[-1].type.is_float:
                         interval = _result(statement.op, operands, result.type)
                         whole = result.type.lowest, result.type.highest
                         self._ranges[result] = interval if interval and fits(interval, result.type) else whole

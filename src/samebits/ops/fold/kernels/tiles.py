@@ -73,7 +73,7 @@ class Tiling:
     @sb.func
     def ragged_count(self, line, at):
         """How many vectors `load_ragged` takes: a block, if masks are cheap and the line is one row."""
-        return self.count if len(at) == len(line) + 1 and not self.is_simd else 1
+        return self.count if len(at) == len(line) + 1 and not (self.is_simd or self.paced) else 1
 
     @sb.func
     def load_ragged(self, fold, operands, line, at, position, left):
