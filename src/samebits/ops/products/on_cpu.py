@@ -60,7 +60,8 @@ def _multiply_streaming(call: Call, product: Product, lanes: int, strips: int) -
     height, width = product.out.shape[-2:]
     rows = 1 if height == 1 else _STRIP_ROWS
     down = product.matrices * cdiv(height, strips * rows)
-    columns = _even_share(width, lanes, kernels.STREAM_PANELS, cdiv(call.capabilities.compute_units, down))
+    shares = cdiv(call.capabilities.compute_units, down)
+    columns = _even_share(width, lanes, kernels.STREAM_PANELS[rows], shares)
     across = cdiv(width, columns)
     arguments = *product.arguments, across, columns, rows, strips
     call.launch(kernels.multiply_streaming, *arguments, groups=down * across, group_size=lanes)

@@ -20,7 +20,7 @@ from samebits.ops.products.kernels.matmul import (
 
 SQUARE_SIDE = 8  # more streams would thrash a cache, if a column is a power of two long
 DOT_COLUMNS = 8  # chains enough to hide the latency of `fma`
-STREAM_PANELS = 128
+STREAM_PANELS = {1: 256, 4: 128}  # by the rows of a strip; their totals stay in the first-level cache
 WAITING_STRIPS = 32
 
 # Where a chain waits between blocks of k. No chain is longer than a block, if nowhere.
@@ -187,7 +187,7 @@ def multiply_streaming(a, b, out, mode: sb.Const, across, columns, rows: sb.Cons
 
     A group's strips of rows take each stretch in turn, while it is in the cache.
     """
-    totals = sb.local((strips, STREAM_PANELS, rows), out.dtype)
+    totals = sb.local((strips, STREAM_PANELS[rows], rows), out.dtype)
     (height, width), length, lanes = out.shape[-2:], a.shape[-1], sb.group_size()
     down, number = sb.cdiv(height, strips * rows), sb.group_id()
     batch = batch_index(number // (down * across), out)
