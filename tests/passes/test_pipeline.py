@@ -9,6 +9,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Value
 from samebits.ir.types import BOOL, F32, I8, I64
 from samebits.passes.analysis.counted_loops import counted_loop
+from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.core.lowered import ReportFault, within
 from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.load_hoisting import hoist_loads
@@ -153,3 +154,12 @@ def test_a_test_that_ranges_decide_is_removed(most, branches):
     with b.when(b.op("lt", position, 64)):
         b.store(Y, [position], 1.0)
     assert len(nodes.find(simplify(simplify_ranges(b.finish())), nodes.If)) == branches
+
+
+@pytest.mark.parametrize(("width", "is_guessed"), [(28, True), (3, False)])
+def test_an_index_that_skips_at_the_ends_of_long_rows_is_mostly_consecutive(width, is_guessed):
+    b = Builder()
+    position = b.op("add", Value(I64), b.query("lane"))
+    index = b.op("add", position, b.op("mul", b.op("floordiv", position, width), 2))
+    b.store(Y, [position], b.load(X, [index]))
+    assert (index in DivergenceAnalysis(b.finish(), 8).mostly_consecutive) == is_guessed

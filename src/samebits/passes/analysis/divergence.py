@@ -22,6 +22,7 @@ from samebits.ir.uniformity import Uniformity
 from samebits.passes.core.lowered import QUERIES
 
 _KEEPS_STEPS = {"add", "sub", "min", "max", "mod", "and", "cast"}
+_LARGE_DIVISOR = 16
 
 
 def stride_of(op: str, args: Sequence[Value], strides: Sequence[int | None], type_: Type) -> int | None:
@@ -48,6 +49,13 @@ def stride_of(op: str, args: Sequence[Value], strides: Sequence[int | None], typ
         case _:
             return None
     return type_.signed.wrap(stride) or None
+
+
+def _is_coarse_quotient(apply: nodes.Apply) -> bool:
+    """A divisor that is not known is taken to be large. `mulhi` divides by such a one's reciprocal."""
+    divisor = apply.args[1]
+    is_small = isinstance(divisor, Const) and divisor.type.is_integer and divisor.integer < _LARGE_DIVISOR
+    return apply.op in ("floordiv", "mulhi") and not is_small
 
 
 class DivergenceAnalysis:
@@ -120,15 +128,23 @@ class DivergenceAnalysis:
         def steps(value: Value) -> bool:
             return self.stride(value) == 1 or value in self.mostly_consecutive
 
+        def is_level(value: Value) -> bool:
+            return self.stride(value) == 0 or value in mostly_shared
+
+        mostly_shared: set[Value] = set()  # as the row is, of consecutive places in a matrix
         for statement in nodes.walk(body):
             found: list[Value] = []
             match statement:
                 case nodes.Jump() | nodes.Loop():
                     found = [value for value, source in nodes.bindings(statement) if steps(source)]
+                case nodes.Apply(args=args) if all(map(is_level, args)):
+                    mostly_shared.add(statement.result)
+                case nodes.Apply(args=(first, _)) if _is_coarse_quotient(statement) and steps(first):
+                    mostly_shared.add(statement.result)
                 case nodes.Apply(op="select", args=(_, yes, no)) if steps(yes) or steps(no):
                     found = [statement.result]
                 case nodes.Apply(op=op, args=args) if op in _KEEPS_STEPS:
-                    moving = [arg for arg in args if self.stride(arg) != 0]
+                    moving = [arg for arg in args if not is_level(arg)]
                     if len(moving) == 1 and steps(moving[0]) and (moving[0] is args[0] or OPS[op].commutes):
                         found = [statement.result]
             self.mostly_consecutive.update(v for v in found if v.type.is_integer and self.stride(v) is None)
