@@ -46,20 +46,13 @@ _OPERANDS: dict[Op, tuple[_Spelling, ...]] = {
     Op.SelectionMerge: (_id, _HINT),
     Op.LoopMerge: (_id, _id, _HINT),
 }
-_TEXT_AT = {Op.Name: 1, Op.ExtInstImport: 0, Op.EntryPoint: 2}
+_TEXT_AT = {Op.Name: 1, Op.Extension: 0, Op.ExtInstImport: 0, Op.EntryPoint: 2}
 _UNTYPED_RESULTS = {Op.ExtInstImport, Op.Label, *(op for op in Op if op.name.startswith("Type"))}
 _NO_RESULT = {
-    *(
-        Op.Capability,
-        Op.MemoryModel,
-        Op.EntryPoint,
-        Op.ExecutionMode,
-        Op.Name,
-        Op.Decorate,
-        Op.MemberDecorate,
-    ),
-    *(Op.Store, Op.ControlBarrier, Op.MemoryBarrier, Op.SelectionMerge, Op.LoopMerge, Op.FunctionEnd),
-    *(Op.Branch, Op.BranchConditional, Op.Switch, Op.Return, Op.ReturnValue, Op.Unreachable),
+    *(Op.Capability, Op.Extension, Op.MemoryModel, Op.EntryPoint, Op.ExecutionMode),
+    *(Op.Name, Op.Decorate, Op.MemberDecorate, Op.Store, Op.ControlBarrier, Op.MemoryBarrier),
+    *(Op.SelectionMerge, Op.LoopMerge, Op.Branch, Op.BranchConditional, Op.Switch),
+    *(Op.Return, Op.ReturnValue, Op.Unreachable, Op.FunctionEnd),
 }
 
 
