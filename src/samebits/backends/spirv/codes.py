@@ -211,5 +211,10 @@ MemoryModel = IntEnum("MemoryModel", {"GLSL450": 1, "Vulkan": 3})
 MemoryAccess = IntEnum(
     "MemoryAccess", {"Aligned": 2, "NonPrivatePointer": 0x20, "Aligned|NonPrivatePointer": 0x22}
 )
-FunctionControl = IntEnum("FunctionControl", {"None": 0, "DontInline": 2})
+
+
+class FunctionControl(IntEnum):
+    Inline = 1
+
+
 Hint = IntEnum("Hint", {"None": 0, "DontFlatten": 2})  # for a selection or a loop

@@ -60,9 +60,7 @@ class _Unit(NamedTuple):
         routine = call.routine
         if routine.name not in self.routines:
             types = [*[U64] * len(call.buffers), *(value.type for value in routine.parameters)]
-            function = Function(
-                self.module, types, routine.result.type if routine.result else None, is_rare=routine.is_rare
-            )
+            function = Function(self.module, types, routine.result.type if routine.result else None)
             _Emitter(self, function, routine.body).routine(routine)
             self.module.add_function(routine.name, function)
             self.routines[routine.name] = function

@@ -163,28 +163,16 @@ class Module:
 class Function:
     """A function's instructions. Its first block is open from the start."""
 
-    def __init__(
-        self,
-        module: Module,
-        parameters: Sequence[Type] = (),
-        result: Type | None = None,
-        *,
-        is_rare: bool = False,
-    ) -> None:
+    def __init__(self, module: Module, parameters: Sequence[Type] = (), result: Type | None = None) -> None:
         self.module = module
         self.id = module.new_id()
         self.parameters = [module.new_id() for _ in parameters]
         self.result_type = module.bits_type(result) if result else module.type(Op.TypeVoid)
         types = [module.bits_type(type_) for type_ in parameters]
         signature = module.type(Op.TypeFunction, self.result_type, *types)
+        # With any real call in it, NVIDIA's code for a kernel tracks the active lanes at every branch.
         self._head = [
-            *_instruction(
-                Op.Function,
-                self.result_type,
-                self.id,
-                FunctionControl["DontInline" if is_rare else "None"],
-                signature,
-            )
+            *_instruction(Op.Function, self.result_type, self.id, FunctionControl.Inline, signature)
         ]
         for type_, parameter in zip(types, self.parameters, strict=True):
             self._head += _instruction(Op.FunctionParameter, type_, parameter)
