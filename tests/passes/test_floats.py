@@ -72,6 +72,17 @@ def test_random_programs(type_, hardware=FLUSHING, seeds=range(10)):
         check_random_program(on(hardware), type_, seed)
 
 
+def test_small_numbers_need_no_software_until_they_underflow():
+    b, x = Builder(), Buffer("x", F32, (None,))
+    value = b.load(x, [thread := b.query("global_id")])
+    b.store(x, [thread], b.op("fma", b.op("mul", value, value), value, b.op("sub", value, value)))
+    program = Program("cube", (x,), b.finish())
+    for exponent, needs_software in [(-41, False), (-43, True)]:
+        array = np.float32([0, 1.5 * 2.0**exponent])
+        assert bool(on(FLUSHING)(program, 2, [array])) == needs_software
+        assert array.tolist() == [0, 3.375 * 2.0 ** (3 * exponent)]
+
+
 def test_one_tiny_number_does_not_put_a_loop_into_software():
     b, x = Builder(), Buffer("x", F32, (None,))
     value = b.variable(b.load(x, [0]))

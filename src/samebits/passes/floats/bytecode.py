@@ -146,7 +146,10 @@ class _Interpreter:
     def __init__(self, program: _Bytecode) -> None:
         self._b, self._program = Builder(), program
         self._numbers, self._inputs = program.registers()
-        self._registers = Buffer("registers", U64, (max(self._numbers.values(), default=0) + 1,), Space.LOCAL)
+        word = U64 if any(value.type.bits == 64 for value in self._numbers) else U32
+        self._registers = Buffer(
+            "registers", word, (max(self._numbers.values(), default=0) + 1,), Space.LOCAL
+        )
         kinds = {each.kind: each for each in program.instructions if each.statement}
         self._cases = list(kinds.values())
         self._opcodes = {kind: code for code, kind in enumerate((*kinds, _MOVE, _BRANCH, _END))}
@@ -155,7 +158,7 @@ class _Interpreter:
         b = self._b
         b.add(nodes.Declare(self._registers, is_blank=True))
         for value in self._inputs:
-            b.store(self._registers, [self._numbers[value]], to_word(b, value))
+            b.store(self._registers, [self._numbers[value]], self._word_of(value))
         table = _Table(b, list(map(self._fields, self._program.instructions)))
         position = b.variable(Const(U32, 0))
         with b.loop(position) as ended:
@@ -182,6 +185,9 @@ class _Interpreter:
             self._program.positions[instruction.target],
             *(operands + [0] * _OPERANDS)[:_OPERANDS],
         ]
+
+    def _word_of(self, value: Value) -> Value:
+        return self._b.cast(to_word(self._b, value), self._registers.type)
 
     def _read(self, value: Value) -> Value:
         if isinstance(value, Const) or value not in self._numbers:
@@ -212,7 +218,7 @@ class _Interpreter:
         copy = _with_operands(statement, values)
         b.add(copy)
         for result in copy.results():
-            b.write(word, to_word(b, result))
+            b.write(word, self._word_of(result))
 
 
 def _with_operands(statement: Statement, values: Sequence[Value]) -> Statement:

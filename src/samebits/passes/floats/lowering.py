@@ -3,22 +3,24 @@
 Needs: f16 lowered in full; threads placed, with one lane; no float arithmetic in collectives or atomics.
 
 An op is native, fixed up (`fixups.py`) or in software (`software.py`). Ops that only look at bits, such as
-`neg`, `min` and `isnan`, are left as they are. Where the hardware may flush subnormals, each *region* of
-statements without side effects runs natively, under the tests that `underflow.py` asks for. A thread that
-fails one does the region again in software, which for all but a few ops is interpreted (`bytecode.py`).
+`min` and `isnan`, are left as they are. Where the hardware may flush subnormals, each region (`regions.py`)
+has up to three copies, and a thread that fails the tests of one (`underflow.py`) goes on to the next.
 
-                                r = x * y + z
-    r = x * y + z       =>      if one of x, y and z is tiny, but not zero:
-                                    r = software_add(software_mul(x, y), z)
+1. It runs natively, loops and all, under a few coarse tests.
+2. It runs natively, and each op tests its own result. Within a loop, each turn has regions of its own, so
+   that one tiny number does not put all the turns into software.
+3. It runs in software, which for all but a few ops is interpreted (`bytecode.py`).
 
-A region may hold whole loops. Its second copy then has regions of its own within each turn, so that one tiny
-number does not put a long loop into software.
+                                if x, y and z are each zero or far from it: r = x * y + z
+    r = x * y + z       =>      elif no operand is subnormal, and neither step underflows: r = x * y + z
+                                else: r = software_add(software_mul(x, y), z)
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cache, partial
 from itertools import groupby
 from math import frexp
@@ -36,14 +38,20 @@ from samebits.passes.floats.methods import Method, method_of, trusted_for
 from samebits.passes.floats.regions import Hazards, exit_of, is_repeatable, narrowed
 from samebits.passes.floats.software import COMPARISONS, in_software
 from samebits.passes.floats.terms import Term, bias_of, is_clear_of_zero
-from samebits.passes.floats.underflow import Underflows, demands_of
+from samebits.passes.floats.underflow import Scrutiny, Underflows, demands_of, meets
 
 _TRUE = Const.of(BOOL, True)
 # Statements are interpreted if that saves more copies of software than this, in rare code and in any other.
 _RARE_COPIES, _USUAL_COPIES = 2, 24
 
 
-def lower_floats(body: Body, features: GpuFeatures) -> Body:
+class Copy(Enum):
+    COARSE = auto()
+    PRECISE = auto()
+    SOFTWARE = auto()
+
+
+def lower_floats(body: Body, features: GpuFeatures, first: Copy = Copy.COARSE) -> Body:
     def is_long(statements: Body) -> bool:
         applies = nodes.find(statements, Apply)
         return (
@@ -51,7 +59,7 @@ def lower_floats(body: Body, features: GpuFeatures) -> Body:
         )
 
     body = interpret_runs(use_identities(body), is_long)
-    return _Lowering(body, features).rewrite(body)
+    return _Lowering(body, features, first).rewrite(body)
 
 
 def _repeats(applies: Iterable[Apply]) -> int:
@@ -93,20 +101,24 @@ class _Attempt:
 
 
 class _Lowering(Rewriter):
-    def __init__(self, body: Body, features: GpuFeatures) -> None:
+    def __init__(self, body: Body, features: GpuFeatures, first: Copy) -> None:
         super().__init__()
         self._features = features
         self._method_of = cache(partial(method_of, features=features))
         self._uses = use_counts(body)
         self._attempt: _Attempt | None = None
-        self._takes_loops = True  # into regions
-        self._is_last_copy = False
+        self._copy = first
+        # An op tests its result by native comparisons.
+        types = {apply.result.type for apply in nodes.find(body, Apply) if self._is_guarded(apply)}
+        self._may_scrutinize = all(
+            Native.COMPARE | Native.SIGN in trusted_for(type_, features) for type_ in types if type_.is_float
+        )
 
     def body(self, body: Body) -> None:
-        if self._attempt or self._is_last_copy:
+        if self._attempt or self._copy is Copy.SOFTWARE:
             super().body(body)
             return
-        for repeatable, group in groupby(body, partial(is_repeatable, with_loops=self._takes_loops)):
+        for repeatable, group in groupby(body, partial(is_repeatable, with_loops=self._copy is Copy.COARSE)):
             run = list(group)
             before, region, after = narrowed(run, self._is_at_risk) if repeatable else (run, [], [])
             super().body(before)
@@ -127,9 +139,15 @@ class _Lowering(Rewriter):
 
     def _region(self, region: Body) -> None:
         b, outputs, own = self.b, outputs_of(region, self._uses), introduced_in(region)
-        underflows, hazards = Underflows(region, self._is_guarded), Hazards(region, self._is_guarded)
+        scrutiny = Scrutiny.PRODUCTS if self._copy is Copy.COARSE else Scrutiny.ALL
+        underflows = Underflows(
+            region, self._is_guarded, None, scrutiny if self._may_scrutinize else Scrutiny.NONE
+        )
+        hazards = Hazards(region, self._is_guarded)
         # Where only inputs are tested, a thread chooses its copy at once, and keeps nothing for the other.
-        is_decided = own.isdisjoint(underflows.tests) and not nodes.find(region, ReportFault)
+        is_decided = own.isdisjoint(underflows.tests) and not (
+            underflows.results or nodes.find(region, ReportFault)
+        )
         end = None if is_decided else Label([*(Value(value.type) for value in outputs), Value(BOOL)])
         attempt = self._attempt = _Attempt(region, underflows, hazards, b.variable(_TRUE), end)
         self._test(value for value in use_counts(region) if value not in own)
@@ -142,24 +160,28 @@ class _Lowering(Rewriter):
         b.write(attempt.passes, _TRUE)
         done = Label([Value(value.type, value.name) for value in outputs])
         if end and not falls_through(region):  # so every thread that has passed has jumped out
-            self._redo(region, outputs)
+            self._redo(region, outputs, underflows)
             return
         with b.branch(passes, done, expected=True) as branch:
             with b.arm(branch, branch.then):
                 self.body([] if end else region)
                 b.jump(done, end.values[: len(outputs)] if end else self.values(outputs))
             with b.arm(branch, branch.otherwise):
-                b.jump(done, self._redo(region, outputs))
+                b.jump(done, self._redo(region, outputs, underflows))
         b.forget(attempt.passes)
         self.bound.update(zip(outputs, done.values, strict=False))
 
-    def _redo(self, region: Body, outputs: list[Value]) -> Sequence[Value]:
-        takes_loops, self._takes_loops, self._attempt = self._takes_loops, False, None
-        self._is_last_copy = not nodes.find(region, nodes.Loop)
-        if self._is_last_copy and _repeats(filter(self._method_of, nodes.find(region, Apply))) > _RARE_COPIES:
+    def _redo(self, region: Body, outputs: list[Value], underflows: Underflows) -> Sequence[Value]:
+        copy, self._attempt = self._copy, None
+        is_coarse = copy is Copy.COARSE and self._may_scrutinize and not underflows.is_precise
+        self._copy = Copy.PRECISE if is_coarse or nodes.find(region, nodes.Loop) else Copy.SOFTWARE
+        if (
+            self._copy is Copy.SOFTWARE
+            and _repeats(filter(self._method_of, nodes.find(region, Apply))) > _RARE_COPIES
+        ):
             region, outputs = interpreted(region, outputs)
         self.body(region)
-        self._takes_loops, self._is_last_copy = takes_loops, False
+        self._copy = copy
         return self.values(outputs)
 
     def _test(self, values: Iterable[Value], *, may_be_subnormal: bool = True) -> None:
@@ -167,8 +189,10 @@ class _Lowering(Rewriter):
         for value in values:
             if attempt and value in attempt.underflows.tests and b.reachable:
                 number, exponent = Term(b, self.value(value)), attempt.underflows.tests[value]
-                passes = is_clear_of_zero(number, exponent, may_be_subnormal=may_be_subnormal)
-                b.write(attempt.passes, b.op("and", b.read(attempt.passes), passes.value))
+                self._note(attempt, is_clear_of_zero(number, exponent, may_be_subnormal=may_be_subnormal))
+
+    def _note(self, attempt: _Attempt, passes: Term) -> None:
+        self.b.write(attempt.passes, self.b.op("and", self.b.read(attempt.passes), passes.value))
 
     def _end_attempt(self, outputs: Sequence[Value]) -> None:
         b, attempt = self.b, self._attempt
@@ -213,6 +237,9 @@ class _Lowering(Rewriter):
                 b.write(attempt.passes, Const.of(BOOL, False))
             case Apply(result=result):
                 self.bound[result] = self._apply(statement)
+                if attempt and (wanted := attempt.underflows.results.get(statement)):
+                    *args, value = (Term(b, each) for each in self.values((*statement.args, result)))
+                    self._note(attempt, meets(statement.op, args, value, wanted))
                 self._test([result], may_be_subnormal=not self._is_guarded(statement))
             case nodes.Loop() if attempt:
                 attempt.loops.append(statement)
@@ -228,9 +255,10 @@ class _Lowering(Rewriter):
 
     def _apply(self, apply: Apply) -> Value:
         op, args, type_, method = apply.op, self.values(apply.args), apply.result.type, self._method_of(apply)
-        if method is Method.FIXED_UP and not self._is_last_copy:
+        is_last_copy = self._copy is Copy.SOFTWARE
+        if method is Method.FIXED_UP and not is_last_copy:
             return fixed_up(self.b, op, args)
-        if method in (Method.SOFTWARE, Method.FIXED_UP) or (self._is_last_copy and self._is_at_risk(apply)):
+        if method in (Method.SOFTWARE, Method.FIXED_UP) or (is_last_copy and self._is_at_risk(apply)):
             return in_software(self.b, op, args, type_)
         if op == "cast" and args[0].type is type_:
             return args[0]

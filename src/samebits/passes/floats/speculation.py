@@ -29,7 +29,7 @@ from samebits.passes.core.lowered import ReportFault, move_sign
 from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.core.routines import Call
 from samebits.passes.core.stages import Scratch
-from samebits.passes.floats.lowering import lower_floats, use_identities
+from samebits.passes.floats.lowering import Copy, lower_floats, use_identities
 from samebits.passes.floats.methods import Method, method_of
 from samebits.passes.floats.terms import Term, is_clear_of_zero
 from samebits.passes.floats.underflow import Underflows
@@ -41,14 +41,13 @@ _SHARED_ALIGNMENT = 16
 def lower_block_floats(body: Body, program: Program, features: GpuFeatures) -> Body:
     """`lower_floats` of a body and its routines, behind a native attempt where that is allowed."""
     body = use_identities(body)
-    guarded = with_callees(partial(lower_floats, features=features))(body)
     trusting = features._replace(f32=features.f32 | Native.SUBNORMALS, f64=features.f64 | Native.SUBNORMALS)
     methods = {apply: method_of(apply, features) for apply in nodes.find(body, Apply)}
     at_risk = {apply for apply, method in methods.items() if method is not method_of(apply, trusting)}
     if {methods[apply] for apply in at_risk} != {Method.GUARDED} or not (
         _can_run_twice(body, features) and _is_oblivious(body, {apply.result for apply in at_risk})
     ):
-        return guarded
+        return with_callees(partial(lower_floats, features=features))(body)
 
     b = Builder()
     with b.when(_outputs_lie_apart(b, body, program), expected=True):
@@ -59,7 +58,7 @@ def lower_block_floats(body: Body, program: Program, features: GpuFeatures) -> B
         b.add(nodes.Barrier(Scope.GROUP))
         with b.when(b.op("eq", b.load(_HAS_FAILED, [0]), 0), expected=True):
             b.leave()
-    return Rewriter(b).rewrite(guarded)
+    return Rewriter(b).rewrite(lower_floats(body, features, Copy.PRECISE))
 
 
 def _outputs_lie_apart(b: Builder, body: Body, program: Program) -> Value:

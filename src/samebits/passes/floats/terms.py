@@ -37,6 +37,12 @@ class Term:
     def op(self, name: str, *others: Term | float) -> Term:
         return Term(self.b, self.b.op(name, self.value, *(self.like(other).value for other in others)))
 
+    def native(self, op: str) -> Term:
+        """`neg` or `abs` as the hardware has it, which costs nothing but may flush a subnormal."""
+        if isinstance(self.value, Const):
+            return self.op(op)
+        return Term(self.b, self.b.apply(f"native_{op}", (self.value,), self.type))
+
     def to(self, type_: Type) -> Term:
         return Term(self.b, self.b.cast(self.value, type_))
 

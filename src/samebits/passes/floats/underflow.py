@@ -7,19 +7,23 @@ them on would rule out too many numbers. In f32, for `x * y + z`:
 
     the sum demands multiples of 2^-126         z is tested against 2^-103
     so the product must reach 2^-103            x and y are tested against 2^-51
+
+That takes few tests, but many numbers fail them that would do no harm. An op may instead test its own result,
+which takes more, and fails only close to a true underflow. `Scrutiny` says which ops do.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import frexp, isfinite
+from enum import Enum, auto
+from math import frexp, isfinite, ldexp
 from typing import NamedTuple
 
 from samebits.ir import nodes
 from samebits.ir.nodes import Apply, Body, Const, Value
 from samebits.ir.types import Type
 from samebits.passes.floats.software import COMPARISONS, ROUNDINGS
-from samebits.passes.floats.terms import bias_of
+from samebits.passes.floats.terms import Term, bias_of
 
 _ANY = -(1 << 14)  # below every exponent
 # The ops that give one of these operands, perhaps with another sign.
@@ -28,6 +32,14 @@ _CHOICES = {
     **dict.fromkeys(("neg", "abs", "copysign", "canonical"), (0,)),
     **dict.fromkeys(("min", "max", "fmin", "fmax"), (0, 1)),
 }
+
+
+class Scrutiny(Enum):
+    """Which ops test their own results."""
+
+    NONE = auto()
+    PRODUCTS = auto()  # those of other products, which are often far smaller than any input
+    ALL = auto()
 
 
 class Demand(NamedTuple):
@@ -105,8 +117,29 @@ def _shared_out(factors: Sequence[Value], exponent: int, field: str) -> _Demands
     return [(factor, normal.joined(Demand(**{field: -(-exponent // 2)}))) for factor in factors]
 
 
+def meets(op: str, args: Sequence[Term], result: Term, wanted: Demand) -> Term:
+    """Whether a native op on normal operands is right, and meets a demand that any addend meets."""
+    type_ = result.type
+
+    def reaches(x: Term, exponent: int) -> Term:
+        return ~(x.native("abs") < ldexp(1, exponent))
+
+    is_large = reaches(result, wanted.threshold(type_))
+    if op in ("add", "sub"):
+        return is_large | args[0].equals(args[1] if op == "sub" else args[1].native("neg"))
+    is_right = is_large | args[0].equals(0.0) | args[1].equals(0.0)
+    if op == "fma" and (coarse := max(wanted) + 2 * type_.fraction_bits + 2) < 0:
+        return is_right | reaches(args[2], coarse)  # as with a constant addend in `demands_of`
+    return is_right
+
+
 def can_be_met(demands: _Demands) -> bool:
     return all(demand.is_met_by(value) for value, demand in demands if isinstance(value, Const))
+
+
+def _is_product(apply: Apply) -> bool:
+    """Of two variables. One that is added to a constant is about as large as that."""
+    return apply.op in ("mul", "fma") and not any(isinstance(arg, Const) for arg in apply.args)
 
 
 def _is_mild(demands: _Demands) -> bool:
@@ -120,8 +153,9 @@ def _is_mild(demands: _Demands) -> bool:
 class Underflows:
     """`tests` has the exponent that each tested value must reach, unless it is zero or NaN.
 
-    If they all pass, the region's native ops are right, and no value that `is_normal` is subnormal.
-    `passed_on` has values that are copies of others in the region, such as loads of what only it stores.
+    `results` has the demand of each op that tests whether it `meets` it. If all these pass, the region's
+    native ops are right, and no value that `is_normal` is subnormal. `passed_on` has values that are copies
+    of others in the region, such as loads of what only it stores.
     """
 
     def __init__(
@@ -129,8 +163,11 @@ class Underflows:
         region: Body,
         is_native: Callable[[Apply], bool],
         passed_on: dict[Value, list[Value]] | None = None,
+        scrutiny: Scrutiny = Scrutiny.NONE,
     ) -> None:
-        self._is_native = is_native
+        self._is_native, self._scrutiny = is_native, scrutiny
+        self._products = {apply.result for apply in nodes.find(region, Apply) if _is_product(apply)}
+        self.results: dict[Apply, Demand] = {}
         self._demands: dict[Value, Demand] = {}
         self._tested: dict[Value, Demand] = {}
         self._explained: set[Value] = set()  # whose demands are dealt with where they are defined
@@ -148,6 +185,14 @@ class Underflows:
         for value in self._demands.keys() - self._explained:
             self._test(value, self._demands[value])
         self.tests = {value: demand.threshold(value.type) for value, demand in self._tested.items()}
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether only numbers that are nearly subnormal fail, as in a region of sums."""
+        tested = [*self._tested.items(), *((apply.result, demand) for apply, demand in self.results.items())]
+        return all(
+            demand.threshold(x.type) <= _least(x.type) + x.type.fraction_bits + 4 for x, demand in tested
+        )
 
     def is_normal(self, value: Value) -> bool:
         return value in self._demands and value not in self._tested
@@ -173,10 +218,26 @@ class Underflows:
         needed, passed_on = demands_of(apply), demands_of(apply, wanted)
         is_whole = apply.op in ROUNDINGS or not apply.args[0].type.is_float
         self._explained.add(apply.result)
-        if max(wanted) > 0 if is_whole else passed_on != needed and not _is_mild(passed_on):
+        if self._tests_itself(apply, passed_on):
+            normal = Demand(size=_least(apply.result.type))
+            self.results[apply] = wanted = wanted.joined(normal)
+            passed_on = [*zip(apply.args, (normal, normal, wanted), strict=False)]
+            if not can_be_met(passed_on):  # by a constant addend
+                self._test(apply.result, wanted)
+        elif max(wanted) > 0 if is_whole else passed_on != needed and not _is_mild(passed_on):
             self._test(apply.result, wanted)
             passed_on = needed
         self._demand(passed_on)
+
+    def _tests_itself(self, apply: Apply, demands: _Demands) -> bool:
+        type_ = apply.result.type
+        if apply.op not in ("add", "sub", "mul", "fma") or self._scrutiny is Scrutiny.NONE:
+            return False
+        if all(demand.threshold(type_) <= _least(type_) for _, demand in demands):
+            return False
+        return self._scrutiny is Scrutiny.ALL or (
+            apply.result in self._products and not self._products.isdisjoint(apply.args[:2])
+        )
 
     def _choose(self, value: Value, sources: Sequence[Value]) -> None:
         if wanted := self._demands.get(value):
