@@ -170,6 +170,30 @@ def test_the_gpu_takes_the_decisions_of_loops_and_branches(monkeypatch):
     assert len(reads) < 20  # of 237 decisions
 
 
+def test_the_host_takes_those_around_loops_and_long_arms():
+    def rounds(x, launch):
+        while x[0] < 3000:
+            if x[0] % 4 == 3:
+                for _ in range(70):
+                    launch(add, x, 2)
+                while x[0] % 5:
+                    launch(add, x, 1)
+            else:
+                launch(triple, x)
+
+    def by_numpy(kernel, x, amount=None):
+        x[:] = 3 * x + 1 if kernel is triple else x + amount
+
+    def by_kernel(kernel, x, *args):
+        kernel.launch(x, *args, threads=len(x))
+
+    compiled = sb.jit(lambda x: rounds(x, by_kernel))
+    for start in (3, 2, 3, 3, 5000):
+        compiled(x := sb.asarray(expected := np.arange(start, start + 100)))
+        rounds(expected, by_numpy)
+        assert np.array_equal(x.numpy(), expected)
+
+
 def test_a_fault_ends_a_loop_that_would_not_end():
     @sb.jit
     def endless(x):

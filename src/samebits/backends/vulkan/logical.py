@@ -21,6 +21,7 @@ class MemoryKind(NamedTuple):
 
 _LOCAL, _MAPPED, _CACHED = 0x1, 0x6, 0x8  # mapped memory is also coherent, so that it needs no flush
 ON_DEVICE = MemoryKind(_LOCAL, 0)
+ANYWHERE = MemoryKind(0, _LOCAL)
 FOR_STAGING = MemoryKind(_MAPPED, _CACHED)
 FOR_ARGUMENTS = MemoryKind(_MAPPED, _LOCAL)
 
@@ -94,17 +95,19 @@ class LogicalDevice:
         return Buffer(handle, memory, size, address, int(vk.ffi.cast("uintptr_t", mapping[0])))
 
     def _allocate(self, needs: Any, kind: MemoryKind) -> Any:
-        """Of equally good types, a driver lists the plainest first."""
+        """It tries each heap's best type. Of equally good ones, a driver lists the plainest first."""
         vk, types = self.vk, self.physical.memory.memoryTypes
         fitting = [
             number
             for number in range(self.physical.memory.memoryTypeCount)
             if needs.memoryTypeBits >> number & 1 and types[number].propertyFlags & kind.needed == kind.needed
         ]
-        best = max(fitting, key=lambda number: types[number].propertyFlags & kind.liked)
+        best: dict[int, int] = {}
+        for number in sorted(fitting, key=lambda number: kind.liked & ~types[number].propertyFlags):
+            best.setdefault(types[number].heapIndex, number)
         flags = driver.new("MemoryAllocateFlagsInfo", flags=vk.lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
         memory = vk.ffi.new("VkDeviceMemory *")
-        for number in dict.fromkeys((best, fitting[0])):
+        for number in best.values():
             info = driver.new(
                 "MemoryAllocateInfo", pNext=flags, allocationSize=needs.size, memoryTypeIndex=number
             )

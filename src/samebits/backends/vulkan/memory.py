@@ -18,7 +18,7 @@ from samebits.backends.protocol import Accelerator, Memory
 from samebits.backends.vulkan import driver
 from samebits.backends.vulkan.commands import Commands
 from samebits.backends.vulkan.encoder import Place
-from samebits.backends.vulkan.logical import ON_DEVICE, Buffer, LogicalDevice, OutOfMemory
+from samebits.backends.vulkan.logical import ANYWHERE, ON_DEVICE, Buffer, LogicalDevice, OutOfMemory
 from samebits.errors import DeviceError
 from samebits.locking import Lock
 from samebits.source import caller_span
@@ -70,6 +70,7 @@ class BufferPool(GpuPool):
     def __init__(self, logical: LogicalDevice, commands: Commands, lock: Lock) -> None:
         self._logical, self._commands, self._lock = logical, commands, lock
         self._capacity = logical.physical.memory_bytes
+        self._kind = ANYWHERE if logical.physical.is_integrated else ON_DEVICE
         self._largest = min(logical.physical.largest_allocation() - _PAGE_BYTES, self._capacity)
         self._buffers: list[tuple[int, Buffer]] = []  # by address
         self._free = FreeRanges()
@@ -125,7 +126,7 @@ class BufferPool(GpuPool):
         if size > self._largest or self.held_bytes + size > self._capacity:
             return None
         try:  # the margin serves to align, and keeps the ranges of two buffers from touching
-            buffer = self._logical.new_buffer(size + 2 * _ALIGNMENT, ON_DEVICE)
+            buffer = self._logical.new_buffer(size + 2 * _ALIGNMENT, self._kind)
         except OutOfMemory:
             return None
         insort(self._buffers, (buffer.address, buffer))

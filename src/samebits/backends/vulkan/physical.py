@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
+from samebits import system
 from samebits.backends.gpu.launches import Triple
 from samebits.backends.vulkan import driver
 from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE
@@ -18,7 +19,7 @@ _KINDS = {
     0: ("of an unknown kind", 8),
     4: ("software that runs on the CPU", 2),
 }
-_SOFTWARE = 4
+_INTEGRATED, _SOFTWARE = 1, 4
 _NVIDIA = 0x10DE
 
 # Features, by the structure that has them. A structure with an extension exists only along with that.
@@ -81,9 +82,10 @@ class PhysicalDevice:
         self.memory = driver.new("PhysicalDeviceMemoryProperties")
         vk.lib.vkGetPhysicalDeviceMemoryProperties(handle, self.memory)
         heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
-        self.memory_bytes = max(
-            heap.size for heap in heaps if heap.flags & vk.lib.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
-        )
+        # Such a GPU may call only a small part of the host's memory its own, and reaches the rest as quickly.
+        self.is_integrated: bool = self._core.deviceType == _INTEGRATED
+        local = vk.lib.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
+        self.memory_bytes = max(heap.size for heap in heaps if self.is_integrated or heap.flags & local)
         self._extensions = driver.extensions(vk.lib.vkEnumerateDeviceExtensionProperties, handle, vk.ffi.NULL)
         self._offered = self._offered_features() if self.is_recent else frozenset()
 
@@ -119,7 +121,8 @@ class PhysicalDevice:
     def identity(self) -> str:
         """It changes with the GPU and with the driver's build."""
         core = self._core
-        return f"{self.describe()} {core.deviceID} {core.driverVersion} {bytes(core.pipelineCacheUUID).hex()}"
+        hardware = system.HOST_NAME if self.is_software else core.deviceID
+        return f"{self.describe()} {hardware} {core.driverVersion} {bytes(core.pipelineCacheUUID).hex()}"
 
     def largest_allocation(self) -> int:
         largest = self._properties("Vulkan11Properties").maxMemoryAllocationSize
