@@ -1,6 +1,7 @@
 """Groups, subgroups and atomics on hardware that lacks them, forced on whatever driver is here."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,13 @@ import pytest
 
 import samebits as sb
 from samebits.backends import scratch
+from samebits.backends.reference.device import ReferenceDevice
+from samebits.ir.nodes import Scope
+from samebits.ir.uniformity import Uniformity
+from samebits.passes.core.lowered import may_thin
+from samebits.passes.gpu.lockstep import keep_in_lockstep
 from samebits.passes.grid import outliers
+from samebits.passes.grid.continuations import Sync
 
 # The most that the hardware is said to have.
 NATIVE = {}
@@ -66,16 +73,36 @@ def wander(x, turns, out):
     out[i] = sb.group_reduce(v) + sb.f32(seen[0] ^ seen[1] ^ seen[2])
 
 
+def check_wandering(launch):
+    rng = np.random.default_rng(0)
+    x, turns = rng.normal(size=750).astype(np.float32), rng.integers(0, 6, (5, 5))
+    agrees(launch, wander, x, turns, out := np.zeros_like(x), threads=750, group_size=150)
+    assert 100 < np.count_nonzero(out) < 600
+
+
 @limits(NATIVE, UNPROMISED, NARROW, NO_SUBGROUPS, SMALL)
 def test_subgroups_part_and_threads_return(launch):
-    rng = np.random.default_rng(0)
-    x, turns, out = (
-        rng.normal(size=750).astype(np.float32),
-        rng.integers(0, 6, (5, 5)),
-        np.zeros(750, np.float32),
-    )
-    agrees(launch, wander, x, turns, out, threads=750, group_size=150)
-    assert 100 < np.count_nonzero(out) < 600
+    check_wandering(launch)
+
+
+@pytest.mark.parametrize("scope", [Scope.SUBGROUP, Scope.GROUP])
+def test_in_lockstep_no_thread_misses_a_sync(monkeypatch, scope):
+    """This needs no driver: the pass gives a program that the reference can run."""
+    prepare, bodies = ReferenceDevice.prepare, []
+
+    def in_lockstep(device, program, *rest):
+        bodies.append(keep_in_lockstep(program.body, 150, scope))
+        return prepare(device, replace(program, body=bodies[-1]), *rest)
+
+    def launch(function, *args, **sizes):
+        monkeypatch.setattr(ReferenceDevice, "prepare", in_lockstep)
+        sb.kernel(function).launch(*args, device="reference", **sizes)
+
+    check_wandering(launch)
+    (body,) = bodies
+    syncs = {s: control for s, control in Uniformity(body).control.items() if isinstance(s, Sync)}
+    assert all(control.scope >= max(sync.scope, scope) for sync, control in syncs.items())
+    assert syncs and not may_thin(body, Scope.GROUP)
 
 
 def reverse_through_shared(x, out):

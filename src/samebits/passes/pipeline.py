@@ -30,7 +30,7 @@ from samebits.passes.gpu.access_merging import merge_accesses
 from samebits.passes.gpu.block_folding import fold_block, folded_size
 from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.coarsening import Direction, coarsen_threads, coarsenings, suits_lanes
-from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
+from samebits.passes.gpu.cooperative import lower_persistent
 from samebits.passes.gpu.fault_reports import defer_fault_reports
 from samebits.passes.gpu.lane_unrolling import unroll_lanes
 from samebits.passes.gpu.lockstep import keep_in_lockstep
@@ -39,7 +39,6 @@ from samebits.passes.gpu.spilling import spill_shared
 from samebits.passes.gpu.subgroups import lower_subgroups
 from samebits.passes.gpu.threads import lower_blocks, lower_flat, with_hardware_ids, with_local_ids
 from samebits.passes.gpu.unnesting import unnest
-from samebits.passes.gpu.warp_convergence import converge_warps
 from samebits.passes.gpu.wide_atomics import (
     is_wide,
     must_run_alone,
@@ -85,7 +84,6 @@ class GpuCode(NamedTuple):
     work: WorkSize = WorkSize()
     lanes: int = 1
     threads_each: tuple[int, int] = 1, 1  # the columns and the rows that one hardware thread runs
-    drains: bool = False  # whether the body has a `Drain`
     thins_warps: bool = False  # whether some threads of a warp may exit before the others
     group_bytes: int = 0  # of global memory that each block of a dispatch needs for itself
     block_threads: int = 0  # if the body is for blocks of one axis with just so many threads
@@ -161,23 +159,20 @@ def lower_for_gpu(
     persists: bool = False,
     resumes: bool = False,
     widens_f16: bool = True,
-    keeps_warps: bool = True,
+    keeps_lockstep: bool = True,
 ) -> GpuCode:
     """Nothing here is particular to one maker's GPUs, or to LLVM.
 
     `coarsens` asks for several threads in each hardware thread, where the kernel allows that. `persists` asks
     for blocks that loop over all the work, as they always do in a launch with stages or private copies.
-    Without `keeps_warps`, the threads of such blocks that have returned are left to `keep_in_lockstep`.
+    Without `keeps_lockstep`, it is left to the caller to keep those blocks' threads together at their syncs.
     `resumes` asks for a launch in stages to run one stage in each dispatch.
     """
     finish = partial(_finish, narrows_scalars=True)
     schedule = lower_threads(program, facts, widens_f16=widens_f16)
     if persists or schedule.driver or facts.private:
-        drains = keeps_warps and needs_draining(schedule.stages)
         for stage in schedule.stages:
             privatize_atomics(stage, program, facts, in_blocks=True)
-            if keeps_warps and program.group_size and not stage.is_helper:
-                stage.thread = converge_warps(stage.thread)
         if resumes and schedule.driver:
             body, control_bytes = lower_resumable(schedule, program)
             return GpuCode(
@@ -187,12 +182,20 @@ def lower_for_gpu(
                 control_bytes=control_bytes,
                 bound=schedule.bound,
             )
-        return GpuCode(
-            finish(lower_persistent(schedule, program, drains=drains), 1),
-            schedule.work,
-            drains=drains,
-            persists=True,
-        )
+        body, threads = lower_persistent(schedule, program), prod(program.group_size or ())
+        if (
+            keeps_lockstep
+            and program.group_size
+            and any(may_thin(s.thread, Scope.GROUP) for s in schedule.stages if not s.is_helper)
+        ):
+            body = _run(
+                body,
+                partial(with_local_ids, threads=threads, padded=threads),
+                simplify,
+                partial(keep_in_lockstep, threads=threads, least_scope=Scope.SUBGROUP),
+                partial(with_hardware_ids, threads=threads, follows_subgroups=False),
+            )
+        return GpuCode(finish(body, 1), schedule.work, persists=True)
     thread = schedule.stages[0].thread
     if program.group_size:
         body = lower_blocks(_run(thread, merge_checks), program.group_size)  # with shared zeros
@@ -216,7 +219,13 @@ def lower_for_vulkan(
 ) -> GpuCode:
     """`lower_for_gpu`, and then the legalising that LLVM and NVIDIA's hardware make needless for CUDA."""
     lower = partial(
-        lower_for_gpu, program, facts, _VULKAN_VECTOR_BYTES, widens_f16=False, keeps_warps=False, resumes=True
+        lower_for_gpu,
+        program,
+        facts,
+        _VULKAN_VECTOR_BYTES,
+        widens_f16=False,
+        keeps_lockstep=False,
+        resumes=True,
     )
     code = lower(coarsens=coarsens)
     if facts.narrow_atomics and must_run_alone(code.body):

@@ -15,7 +15,7 @@ from samebits.backends.cache import cached
 from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL, Capabilities
 from samebits.backends.cuda.graph_kernels import CONTROL
 from samebits.backends.cuda.ptx import to_ptx
-from samebits.backends.cuda.target import DrainingMachine, GpuMachine
+from samebits.backends.cuda.target import GpuMachine
 from samebits.backends.gpu.launches import BlockSharing, StageMemory, Triple, split_grid
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
@@ -130,8 +130,7 @@ def _emit(
     lowered: GpuCode, program: Program, facts: Facts, block_threads: int, in_team: bool = False
 ) -> GpuMachine:
     full_warps = block_threads % SUBGROUP_SIZE == 0 and not lowered.thins_warps
-    kind = DrainingMachine if lowered.drains else GpuMachine
-    machine = kind(Code(), lowered.lanes, program, facts, full_warps=full_warps, in_team=in_team)
+    machine = GpuMachine(Code(), lowered.lanes, program, facts, full_warps=full_warps, in_team=in_team)
     emit_body(machine, lowered.body)
     return machine
 

@@ -251,20 +251,3 @@ class GpuMachine(Machine):
             return code.select(code.compare("ne", block, 0), found, identity)
 
         return value, opposite if self._full_warps else any_present
-
-
-class DrainingMachine(GpuMachine):
-    """For kernels whose warps cannot exit when done. Each barrier votes on whether any still works."""
-
-    def _anyone_at_work(self, *, works: bool) -> Reg:
-        args = integer(I32, 0), integer(BOOL, works)
-        return Reg(BOOL, 1, self.code.call("i1", "llvm.nvvm.barrier.cta.red.or.all", *args))
-
-    def _block_barrier(self) -> None:
-        self._anyone_at_work(works=True)
-
-    def drain(self) -> None:
-        code, again = self.code, self.code.new_block()
-        code.jump(again)
-        code.start(again)
-        code.go_on_if(code.invert(self._anyone_at_work(works=False)), again)

@@ -30,7 +30,7 @@ from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
 from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.analysis.polling import polling_loops
-from samebits.passes.core.lowered import Drain, Prefetch, ReportFault, SafeLoad, definitions
+from samebits.passes.core.lowered import Prefetch, ReportFault, SafeLoad, definitions
 from samebits.passes.core.routines import AddIfExact, Call, Routine
 from samebits.passes.core.stages import RunStage
 
@@ -182,8 +182,6 @@ class _Emitter:
                 report_fault(machine, site, [self._get(arg).lane(self._code, lane) for arg in statement.args])
             case RunStage(stage=stage, args=args):
                 machine.run(stage, *(self._get(arg).reg for arg in args))
-            case Drain():
-                machine.drain()
             case nodes.Construct():
                 self._construct(statement)
             case nodes.Jump(target=target, values=values):

@@ -108,9 +108,6 @@ class Machine(ABC):
     def multiply_tile(self, product: MultiplyTile, a_row: list[Reg], b_row: list[Reg]) -> None:
         raise AssertionError("this machine has no tensor cores")
 
-    def drain(self) -> None:
-        raise AssertionError("this machine's passes track returned threads")
-
     @abstractmethod
     def barrier(self, scope: Scope) -> None: ...
 

@@ -19,7 +19,14 @@ _PROFILES: dict[str, dict[str, Any]] = {
     "amd": _COMMON,
     "intel": _NARROW | {"subgroup_size": 16, "most_threads": 512},
     "apple": _NARROW | {"float_controls": ()},
-    "least": _NARROW | {"float_controls": (), "subgroup_size": 0, "most_threads": 128, "shared_bytes": 16384},
+    "least": _NARROW
+    | {
+        "float_controls": (),
+        "has_memory_model": False,
+        "subgroup_size": 0,
+        "most_threads": 128,
+        "shared_bytes": 16384,
+    },
 }
 
 

@@ -87,11 +87,6 @@ class Prefetch(nodes.Access):
 
 
 @dataclass(eq=False, slots=True)
-class Drain(nodes.Statement):
-    """GPU: a whole warp answers the block's barriers, until all the block's warps are here."""
-
-
-@dataclass(eq=False, slots=True)
 class Fence(nodes.Statement):
     """GPU: the whole device sees this thread's earlier atomics before its later ones."""
 

@@ -1,10 +1,10 @@
 """Persistent threads: run a launch in one GPU kernel, whose resident blocks loop over each stage's work.
 
-Needs: each stage's thread lowered, and warps converged.
+Needs: each stage's thread lowered.
 
 Every hardware thread runs the driver, with the stages inlined into it. One whose thread has returned cannot
-exit, since it has more work. It stays with its warp, and a warp of such threads answers the barriers that its
-block has left (`Drain`). Afterwards, threads are placed.
+exit, since it has more work. It jumps to the end of its turn, past syncs that `lockstep.py` must then keep it
+for. Afterwards, threads are placed.
 
     run(stage)      =>      for i in range(hardware id, threads, hardware threads):
                                 the stage's body for thread i
@@ -18,7 +18,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Const, Program, Scope, Space, Statement, Value
 from samebits.ir.types import I64, U64
-from samebits.passes.core.lowered import Drain, group_counts, may_thin, product, unflatten
+from samebits.passes.core.lowered import group_counts, product, unflatten
 from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
 from samebits.passes.core.stages import RunStage, Scratch, Stage, StageSchedule, thread_count
 from samebits.passes.gpu.threads import lower_blocks
@@ -26,15 +26,9 @@ from samebits.passes.grid.collectives import TALLY_OPS
 from samebits.passes.grid.continuations import syncs_of
 
 
-def needs_draining(stages: list[Stage]) -> bool:
-    return any(
-        syncs_of(stage.thread, Scope.GROUP) and may_thin(stage.thread, Scope.GROUP) for stage in stages
-    )
-
-
-def lower_persistent(schedule: StageSchedule, program: Program, *, drains: bool) -> Body:
+def lower_persistent(schedule: StageSchedule, program: Program) -> Body:
     """A launch with no driver ends without a grid sync."""
-    persistent = Sweeps(program, drains=drains)
+    persistent = Sweeps(program)
     if not (schedule.driver and schedule.mailbox):
         return persistent.sweep(schedule.stages[0], Const.of(I64, 0))
     persistent.clear(schedule.mailbox)
@@ -44,10 +38,9 @@ def lower_persistent(schedule: StageSchedule, program: Program, *, drains: bool)
 class Sweeps(Rewriter):
     """Builds the loops in which blocks share a stage. As a rewriter, it puts them into a driver."""
 
-    def __init__(self, program: Program, *, drains: bool) -> None:
+    def __init__(self, program: Program) -> None:
         super().__init__()
         self._program = program
-        self._drains = drains
         self._merged = Scratch("tallies", U64, (len(TALLY_OPS),), Space.SHARED)
 
     def clear(self, mailbox: Buffer) -> None:
@@ -98,10 +91,9 @@ class Sweeps(Rewriter):
         total = product(b, counts)
         with b.count(b.query("block_index"), total, b.query("block_count")) as group:
             inline(b, lower_blocks(thread, group_size, unflatten(b, group, counts)), {})
-            if self._drains:
-                b.add(Drain())
-            elif not all(isinstance(buffer, Scratch) for buffer in effects_of(thread).buffers(Space.SHARED)):
-                b.add(nodes.Barrier(Scope.GROUP))  # the next group reuses this one's shared memory
+            shared = effects_of(thread).buffers(Space.SHARED)
+            if syncs_of(thread, Scope.GROUP) or not all(isinstance(buffer, Scratch) for buffer in shared):
+                b.add(nodes.Barrier(Scope.GROUP))  # what comes next reuses this group's shared memory
 
     def _merge_tallies(self, b: Builder, stage: Stage) -> None:
         for op, tally in stage.tallies.items():

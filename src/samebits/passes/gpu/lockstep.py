@@ -19,7 +19,7 @@ from itertools import count, groupby
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, SsaVariable
-from samebits.ir.nodes import Body, Buffer, Const, Construct, Label, Scope, Space, Statement, Value
+from samebits.ir.nodes import Body, Const, Construct, Label, Scope, Space, Statement, Value
 from samebits.ir.ops import identity
 from samebits.ir.types import I32, I64, U32
 from samebits.ir.uniformity import Uniformity
@@ -90,26 +90,25 @@ class _Parting:
 class _Votes:
     """A group's vote takes one barrier. It sets one of three flags, and clears the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, b: Builder) -> None:
+        self.turn = b.variable(Const.of(I64, 0))
         self._flags = Scratch("votes", U32, (3,), Space.SHARED)
-        self._turn = Buffer("vote", I32, (1,), Space.LOCAL)
         self._is_used = False
 
     def anyone(self, b: Builder, scope: Scope, condition: Value) -> Value:
         if scope is Scope.SUBGROUP:
             return b.op("ne", b.collective(scope, "ballot", condition), 0)
         self._is_used = True
-        turn = b.load(self._turn, [0])
-        b.store(self._turn, [0], following := b.op("select", b.op("eq", turn, 2), 0, b.op("add", turn, 1)))
+        turn = b.read(self.turn)
+        b.write(self.turn, b.op("select", b.op("eq", turn, 2), 0, b.op("add", turn, 1)))
         with b.when(condition):
-            b.atomic("or", self._flags, [b.cast(turn, I64)], 1)
-        self._clear(b, b.cast(following, I64))
-        return b.op("ne", b.load(self._flags, [b.cast(turn, I64)]), 0)
+            b.atomic("or", self._flags, [turn], 1)
+        self._clear(b, b.read(self.turn))
+        return b.op("ne", b.load(self._flags, [turn]), 0)
 
     def preparation(self) -> Body:
         b = Builder()
         if self._is_used:
-            b.add(nodes.Declare(self._turn))
             self._clear(b, Const.of(I64, 0))
         return b.body
 
@@ -122,7 +121,7 @@ class _Votes:
 class _Lockstep(Rewriter):
     def __init__(self, body: Body, parting: _Parting) -> None:
         super().__init__()
-        self.votes = _Votes()
+        self.votes = _Votes(self.b)
         self._parting = parting
         self._uses = _count_uses(body)
         self._goal = self.b.variable(_NO_GOAL)
@@ -144,6 +143,9 @@ class _Lockstep(Rewriter):
             b.write(self._goal, _NO_GOAL)
         else:
             self.copy(statement)
+
+    def variables_of(self, loop: nodes.Loop) -> list[SsaVariable]:
+        return [self.votes.turn] if self._parting.widest_sync(loop) >= Scope.GROUP else []
 
     def _is_active(self) -> Value:
         return self.b.op("eq", self.b.read(self._goal), _NO_GOAL)
@@ -238,7 +240,7 @@ class _Lockstep(Rewriter):
         b, repeats = self.b, nodes.ends_at(loop.body, loop.head)
         heads = [b.variable(value) for value in self.values(loop.initial)]
         brought = [variable for _, variables in self._goals.values() for variable in variables]
-        with b.loop(self._goal, *heads, *brought) as done:
+        with b.loop(self._goal, *heads, *brought, *self.variables_of(loop)) as done:
             with b.unless(self.votes.anyone(b, self._parting.widest_sync(loop), self._is_active())):
                 b.jump(done)
             self.bound.update(zip(loop.head.values, map(b.read, heads), strict=True))

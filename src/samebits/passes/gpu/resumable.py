@@ -49,7 +49,7 @@ def resume_offset(sweep: int) -> int:
 def lower_resumable(schedule: StageSchedule, program: Program) -> Resumable:
     assert schedule.driver and schedule.mailbox
     cuts = Cuts(_Yielding().rewrite(schedule.driver), Scope.GRID)
-    sweeps = Sweeps(program, drains=False)
+    sweeps = Sweeps(program)
     b = sweeps.b
     control = _Control(b)
     chosen = Label([Value(I64, name) for name in ("stage", "count", "argument")])

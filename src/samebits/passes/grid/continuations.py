@@ -11,7 +11,7 @@ again instead of saved, which keeps consecutive indices visible as such.
     sync()          =>      phase 1:  y[i] = restore()
     y[i] = v
 
-Where values wait is up to `cpu/group_phases.py`, `phases.py` and `gpu/warp_convergence.py`.
+Where values wait is up to `cpu/group_phases.py`, `phases.py` and `gpu/block_folding.py`.
 """
 
 from __future__ import annotations
@@ -42,10 +42,9 @@ def syncs_of(body: Body, scope: Scope) -> list[Sync]:
 class Cuts:
     """Analysis: a body's syncs, and what must outlive each."""
 
-    def __init__(self, body: Body, scope: Scope, *, cuts_narrower: bool = False) -> None:
+    def __init__(self, body: Body, scope: Scope) -> None:
         self.body = body
         self._scope = scope
-        self._narrowest = Scope.SUBGROUP if cuts_narrower else scope
         self._uniformity = Uniformity(body, QUERIES)
         self.ranges = Ranges(body)
         self.paths = dict(self._find_paths(body, []))
@@ -75,7 +74,7 @@ class Cuts:
 
     def _find_paths(self, body: Body, above: _Path) -> Iterator[tuple[Sync, _Path]]:
         for position, statement in enumerate(body):
-            if isinstance(statement, Sync) and self._narrowest <= statement.scope <= self._scope:
+            if isinstance(statement, Sync) and statement.scope is self._scope:
                 yield statement, [*above, (body, position)]
             for inner in statement.bodies():
                 yield from self._find_paths(inner, [*above, (body, position)])
