@@ -85,7 +85,10 @@ ROWS = {
     "guarded-functions": ("Guarded: `exp`, `sin` and `log`, 2^24 f32", partial(formula, np.float32)),
     "small-functions": ("The same near 1e-8, tested at each op", partial(formula, np.float32, 1e-8)),
     "tiny-functions": ("The same near 1e-40, redone in software", partial(formula, np.float32, 1e-40)),
-    "tiny-stencil": ("Stencil near 1e-40, redone in software, 8192² f32", partial(stencil, np.float32, 1e-40)),
+    "tiny-stencil": (
+        "Stencil near 1e-40, redone in software, 8192² f32",
+        partial(stencil, np.float32, 1e-40),
+    ),
     "fixed-f32": ("Fixed up: 100 quotients and roots, 2^21 f32", partial(roots, np.float32)),
     "fixed-f64": ("The same in f64", partial(roots, np.float64)),
     "software-stencil-f32": ("In software: stencil, 8192² f32", partial(stencil, np.float32)),

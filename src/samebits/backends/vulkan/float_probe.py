@@ -18,6 +18,7 @@ from samebits.ir.rounding import Vector
 from samebits.ir.samples import cast_edge_values, operand_samples
 from samebits.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type
 from samebits.passes.core.features import NOTHING_NATIVE, GpuFeatures, Native
+from samebits.source import caller_span
 
 # Runs a program that is compiled for these features, with so many threads, on arrays that it changes.
 Run = Callable[[Program, GpuFeatures, int, list[Vector]], None]
@@ -89,7 +90,7 @@ def _verdict(type_: Type, features: GpuFeatures, run: Run) -> Native:
     raise DeviceError(
         f"the driver cannot give exact results: even in integer arithmetic, {question.formula} of {type_} "
         f"is wrong for {np.count_nonzero(rows):,} of {len(rows):,} operands",
-        None,
+        caller_span(),
         "update the GPU's driver, or use another device",
     )
 

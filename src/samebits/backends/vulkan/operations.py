@@ -5,13 +5,14 @@ from __future__ import annotations
 from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE
 from samebits.ir.validate import PORTABLE_LIMITS
 from samebits.passes.core.features import GpuFeatures, Native
+from samebits.passes.floats.methods import FOR_PROOFS
 
 _FLOAT_OPERATIONS = {
     "add": Native.ADD,
     "multiply": Native.MULTIPLY,
     "fma": Native.FMA,
-    "divide": Native.DIVIDE,
-    "sqrt": Native.SQRT,
+    "divide": Native.DIVIDE | FOR_PROOFS,
+    "sqrt": Native.SQRT | FOR_PROOFS,
     "compare": Native.COMPARE,
     "round": Native.TRUNCATE | Native.ROUND,
     "convert": Native.CONVERT | Native.CONVERT_64,
@@ -38,7 +39,7 @@ def _floats(native: Native) -> str:
         return "in software"
     ways: dict[str, list[str]] = {"native": [], "fixed up": [], "in software": []}
     for name, needs in _FLOAT_OPERATIONS.items():
-        ways["in software" if needs not in native else "fixed up" if needs in _FIXED_UP else "native"] += [
+        ways["in software" if needs not in native else "fixed up" if needs & _FIXED_UP else "native"] += [
             name
         ]
     return "; ".join(f"{', '.join(names)} {way}" for way, names in ways.items() if names)

@@ -34,7 +34,7 @@ from samebits.passes.core.lowered import ReportFault, falls_through, introduced_
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.floats.bytecode import interpret_runs, interpreted
 from samebits.passes.floats.fixups import fixed_up, with_sign_of_product
-from samebits.passes.floats.methods import Method, method_of, trusted_for
+from samebits.passes.floats.methods import Method, may_scrutinize, method_of, trusted_for
 from samebits.passes.floats.regions import Hazards, exit_of, is_repeatable, narrowed
 from samebits.passes.floats.software import COMPARISONS, in_software
 from samebits.passes.floats.terms import Term, bias_of, is_clear_of_zero
@@ -46,6 +46,8 @@ _RARE_COPIES, _USUAL_COPIES = 2, 24
 
 
 class Copy(Enum):
+    """Those of a region, in the order in which a thread tries them."""
+
     COARSE = auto()
     PRECISE = auto()
     SOFTWARE = auto()
@@ -53,10 +55,8 @@ class Copy(Enum):
 
 def lower_floats(body: Body, features: GpuFeatures, first: Copy = Copy.COARSE) -> Body:
     def is_long(statements: Body) -> bool:
-        applies = nodes.find(statements, Apply)
-        return (
-            _repeats(each for each in applies if method_of(each, features) is Method.SOFTWARE) > _USUAL_COPIES
-        )
+        calls = (op for op in nodes.find(statements, Apply) if method_of(op, features) is Method.SOFTWARE)
+        return _repeats(calls) > _USUAL_COPIES
 
     body = interpret_runs(use_identities(body), is_long)
     return _Lowering(body, features, first).rewrite(body)
@@ -75,15 +75,18 @@ def use_identities(body: Body) -> Body:
     return _Identities().rewrite(body)
 
 
+def _has_exact_reciprocal(constant: Const) -> bool:
+    fraction, exponent = frexp(constant.number)
+    return abs(fraction) == 0.5 and abs(exponent) < bias_of(constant.type)
+
+
 class _Identities(Rewriter):
     def statement(self, statement: Statement) -> None:
         match statement:
             case Apply(op="mul", args=(x, Const(number=1))) if x.type.is_float:
                 self.bound[statement.result] = self.value(x)
-            case Apply(op="div", args=(x, Const(number=number))) if abs(
-                (parts := frexp(number))[0]
-            ) == 0.5 and abs(parts[1]) < bias_of(x.type):
-                self.bound[statement.result] = self.b.op("mul", self.value(x), 1 / number)
+            case Apply(op="div", args=(x, Const() as divisor)) if _has_exact_reciprocal(divisor):
+                self.bound[statement.result] = self.b.op("mul", self.value(x), 1 / divisor.number)
             case _:
                 self.copy(statement)
 
@@ -108,11 +111,7 @@ class _Lowering(Rewriter):
         self._uses = use_counts(body)
         self._attempt: _Attempt | None = None
         self._copy = first
-        # An op tests its result by native comparisons.
-        types = {apply.result.type for apply in nodes.find(body, Apply) if self._is_guarded(apply)}
-        self._may_scrutinize = all(
-            Native.COMPARE | Native.SIGN in trusted_for(type_, features) for type_ in types if type_.is_float
-        )
+        self._may_scrutinize = may_scrutinize(filter(self._is_guarded, nodes.find(body, Apply)), features)
 
     def body(self, body: Body) -> None:
         if self._attempt or self._copy is Copy.SOFTWARE:
@@ -137,19 +136,24 @@ class _Lowering(Rewriter):
 
     # Regions
 
+    def _new_attempt(self, region: Body, outputs: list[Value]) -> _Attempt:
+        scrutiny = Scrutiny.PRODUCTS if self._copy is Copy.COARSE else Scrutiny.ALL
+        underflows = Underflows(region, self._is_guarded, scrutiny if self._may_scrutinize else Scrutiny.NONE)
+        # Where only inputs are tested, a thread chooses its copy at once, and keeps nothing for the other.
+        tests_inside = underflows.results or not introduced_in(region).isdisjoint(underflows.tests)
+        end = Label([*(Value(value.type) for value in outputs), Value(BOOL)])
+        return _Attempt(
+            region,
+            underflows,
+            Hazards(region, self._is_guarded),
+            self.b.variable(_TRUE),
+            end if tests_inside or nodes.find(region, ReportFault) else None,
+        )
+
     def _region(self, region: Body) -> None:
         b, outputs, own = self.b, outputs_of(region, self._uses), introduced_in(region)
-        scrutiny = Scrutiny.PRODUCTS if self._copy is Copy.COARSE else Scrutiny.ALL
-        underflows = Underflows(
-            region, self._is_guarded, None, scrutiny if self._may_scrutinize else Scrutiny.NONE
-        )
-        hazards = Hazards(region, self._is_guarded)
-        # Where only inputs are tested, a thread chooses its copy at once, and keeps nothing for the other.
-        is_decided = own.isdisjoint(underflows.tests) and not (
-            underflows.results or nodes.find(region, ReportFault)
-        )
-        end = None if is_decided else Label([*(Value(value.type) for value in outputs), Value(BOOL)])
-        attempt = self._attempt = _Attempt(region, underflows, hazards, b.variable(_TRUE), end)
+        attempt = self._attempt = self._new_attempt(region, outputs)
+        end, underflows = attempt.end, attempt.underflows
         self._test(value for value in use_counts(region) if value not in own)
         passes = b.read(attempt.passes)
         if end:
@@ -175,10 +179,8 @@ class _Lowering(Rewriter):
         copy, self._attempt = self._copy, None
         is_coarse = copy is Copy.COARSE and self._may_scrutinize and not underflows.is_precise
         self._copy = Copy.PRECISE if is_coarse or nodes.find(region, nodes.Loop) else Copy.SOFTWARE
-        if (
-            self._copy is Copy.SOFTWARE
-            and _repeats(filter(self._method_of, nodes.find(region, Apply))) > _RARE_COPIES
-        ):
+        repeats = _repeats(filter(self._method_of, nodes.find(region, Apply)))
+        if self._copy is Copy.SOFTWARE and repeats > _RARE_COPIES:
             region, outputs = interpreted(region, outputs)
         self.body(region)
         self._copy = copy

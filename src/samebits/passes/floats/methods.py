@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from samebits.ir.nodes import Apply
@@ -10,14 +11,14 @@ from samebits.passes.core.features import NOTHING_NATIVE, GpuFeatures, Native
 from samebits.passes.floats.software import COMPARISONS
 from samebits.passes.floats.underflow import can_be_met, demands_of
 
-_PROOF = Native.MULTIPLY | Native.FMA | Native.SIGN | Native.COMPARE
+FOR_PROOFS = Native.MULTIPLY | Native.FMA | Native.SIGN | Native.COMPARE  # in `fixups.py`
 _NEEDS = {
     "add": Native.ADD,
     "sub": Native.ADD,
     "mul": Native.MULTIPLY,
     "fma": Native.FMA,
-    "div": Native.DIVIDE | _PROOF,
-    "sqrt": Native.SQRT | _PROOF,
+    "div": Native.DIVIDE | FOR_PROOFS,
+    "sqrt": Native.SQRT | FOR_PROOFS,
     "round": Native.ROUND,
     **dict.fromkeys(("floor", "ceil", "trunc"), Native.TRUNCATE),
     **dict.fromkeys(COMPARISONS, Native.COMPARE),
@@ -60,3 +61,9 @@ def method_of(apply: Apply, features: GpuFeatures) -> Method | None:
     ):
         return Method.NATIVE
     return Method.GUARDED if can_be_met(demands_of(apply)) else Method.SOFTWARE
+
+
+def may_scrutinize(guarded: Iterable[Apply], features: GpuFeatures) -> bool:
+    """Whether these ops can test their own results, which takes native comparisons."""
+    types = {apply.result.type for apply in guarded if apply.result.type.is_float}
+    return all(Native.COMPARE | Native.SIGN in trusted_for(type_, features) for type_ in types)

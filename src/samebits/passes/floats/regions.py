@@ -10,7 +10,7 @@ from samebits.passes.core.lowered import ReportFault, introduced_in, is_self_con
 
 _MOST_EARLY_LOADS = 40  # past which they would take too many registers
 
-# A fault counts as none, since a thread that might report one does the region again instead.
+# A fault does not count as an effect, since a thread that might report one does the region again instead.
 _WITHOUT_EFFECT = nodes.Definition | nodes.Load | nodes.Construct | nodes.Jump | nodes.Return | ReportFault
 
 
@@ -54,7 +54,11 @@ class Hazards:
     def __init__(self, region: Body, is_guarded: Callable[[Apply], bool]) -> None:
         self._labels: set[Label] = {construct.label for construct in nodes.find(region, nodes.Construct)}
         self._labels |= {loop.head for loop in nodes.find(region, nodes.Loop)}
-        self._suspect = {apply.result for apply in nodes.find(region, Apply) if is_guarded(apply)}
+        self._suspect = {
+            apply.result
+            for apply in nodes.find(region, Apply)
+            if is_guarded(apply) or (apply.op in ("neg", "abs") and apply.result.type.is_float)
+        }
         count = -1
         while count != len(self._suspect):
             count = len(self._suspect)

@@ -30,9 +30,9 @@ from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.core.routines import Call
 from samebits.passes.core.stages import Scratch
 from samebits.passes.floats.lowering import Copy, lower_floats, use_identities
-from samebits.passes.floats.methods import Method, method_of
+from samebits.passes.floats.methods import Method, may_scrutinize, method_of
 from samebits.passes.floats.terms import Term, is_clear_of_zero
-from samebits.passes.floats.underflow import Underflows
+from samebits.passes.floats.underflow import Scrutiny, Underflows, meets
 
 _HAS_FAILED = Scratch("has failed", U32, (1,), Space.SHARED)
 _SHARED_ALIGNMENT = 16
@@ -53,7 +53,8 @@ def lower_block_floats(body: Body, program: Program, features: GpuFeatures) -> B
     with b.when(_outputs_lie_apart(b, body, program), expected=True):
         b.store(_HAS_FAILED, [0], 0)
         b.add(nodes.Barrier(Scope.GROUP))
-        attempt = _Tester(body, at_risk.__contains__).attempt(body)
+        scrutiny = Scrutiny.PRODUCTS if may_scrutinize(at_risk, features) else Scrutiny.NONE
+        attempt = _Tester(body, at_risk.__contains__, scrutiny).attempt(body)
         inline(b, with_callees(partial(lower_floats, features=trusting))(attempt), {})
         b.add(nodes.Barrier(Scope.GROUP))
         with b.when(b.op("eq", b.load(_HAS_FAILED, [0]), 0), expected=True):
@@ -131,9 +132,9 @@ def _passed_on(body: Body) -> dict[Value, list[Value]]:
 class _Tester(Rewriter):
     """Tests each number where it is first used. Any sooner, and a thread would wait for its load."""
 
-    def __init__(self, body: Body, is_native: Callable[[Apply], bool]) -> None:
+    def __init__(self, body: Body, is_native: Callable[[Apply], bool], scrutiny: Scrutiny) -> None:
         super().__init__()
-        self._underflows = Underflows(body, is_native, _passed_on(body))
+        self._underflows = Underflows(body, is_native, scrutiny, _passed_on(body))
         self._passes = self.b.variable(Const.of(BOOL, True))
         self._tested: set[Value] = set()
         self._end = nodes.Label()
@@ -159,12 +160,18 @@ class _Tester(Rewriter):
         for value in statement.operands():
             if value in tests and value not in self._tested:
                 self._tested.add(value)
-                passes = is_clear_of_zero(Term(b, self.value(value)), tests[value])
-                b.write(self._passes, b.op("and", b.read(self._passes), passes.value))
+                self._note(is_clear_of_zero(Term(b, self.value(value)), tests[value]))
         match statement:
             case nodes.Return():
                 b.jump(self._end)
             case Apply(op="neg" | "abs", result=result) if result.type.is_float:  # an instruction may flush
                 self.bound[result] = move_sign(b, statement.op, self.values(statement.args))
+            case Apply() if wanted := self._underflows.results.get(statement):
+                self.copy(statement)
+                *args, outcome = (Term(b, each) for each in self.values((*statement.args, statement.result)))
+                self._note(meets(statement.op, args, outcome, wanted))
             case _:
                 self.copy(statement)
+
+    def _note(self, passes: Term) -> None:
+        self.b.write(self._passes, self.b.op("and", self.b.read(self._passes), passes.value))

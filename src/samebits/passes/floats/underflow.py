@@ -162,8 +162,8 @@ class Underflows:
         self,
         region: Body,
         is_native: Callable[[Apply], bool],
+        scrutiny: Scrutiny,
         passed_on: dict[Value, list[Value]] | None = None,
-        scrutiny: Scrutiny = Scrutiny.NONE,
     ) -> None:
         self._is_native, self._scrutiny = is_native, scrutiny
         self._products = {apply.result for apply in nodes.find(region, Apply) if _is_product(apply)}
