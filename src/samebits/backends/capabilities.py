@@ -9,7 +9,7 @@ import math
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from samebits.ir.nodes import MAX_GROUP_SIZE
+from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE
 from samebits.ir.types import Type
 from samebits.ir.validate import PORTABLE_LIMITS, Limits
 
@@ -40,9 +40,10 @@ class Capabilities(NamedTuple):
     interprets: bool = False
     prints: bool = False  # whether `print` works in a kernel
     tile_types: tuple[Type, ...] = ()  # the factors for which it has `MultiplyTile`
-    # A kernel may go beyond the next three on any device, but is then slow.
+    # A kernel may go beyond the next four on any device, but is then slow.
     most_threads: int = MAX_GROUP_SIZE  # in a group
     fast_shared_bytes: int = PORTABLE_LIMITS.shared_bytes
+    has_whole_subgroups: bool = True  # or else each of their collectives takes a barrier
     has_64_bit_atomics: bool = True
     may_stall: bool = False  # whether a thread that has started may get no time while others spin
     has_watchdog: bool = False  # whether a group that runs for seconds may have the device reset
@@ -52,6 +53,7 @@ class Capabilities(NamedTuple):
         return self._replace(
             most_threads=features.most_threads,
             fast_shared_bytes=features.shared_bytes,
+            has_whole_subgroups=features.subgroup_size >= SUBGROUP_SIZE,
             has_64_bit_atomics=features.has_64_bit_atomics,
             may_stall=True,
             has_watchdog=True,

@@ -73,7 +73,9 @@ def _run_passes(call: Call, words: View, stops: list[_Pair], order: Order) -> No
         // (words.itemsize + has_indices * slots.itemsize),
         _MOST_PAIRS if has_indices else _TILES[-1],
     )
-    tiles = [tile for tile in _TILES if tile <= max(most, _TILES[0])]
+    # Each element of a thread takes a dozen collectives, and hundreds of barriers compile slowly.
+    most = max(most, _TILES[0]) if call.capabilities.has_whole_subgroups else _TILES[0]
+    tiles = [tile for tile in _TILES if tile <= most]
     tile = next((tile for tile in tiles if length <= tile), tiles[-1])
     chunk = tile * max(cdiv(rows * length, _CHUNKS * tile), cdiv(_LEAST_CHUNK_BYTES, tile * words.itemsize))
     groups, size = (rows, cdiv(length, chunk)), (1, DIGITS)

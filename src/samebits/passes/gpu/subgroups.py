@@ -10,7 +10,6 @@ hardware's subgroups go through shared memory. With 16 lanes:
                                     totals[local_id // 16] = v
                                     barrier()
                                     s = v + totals[local_id // 16 ^ 1]
-                                    barrier()
 
 Afterwards the only collectives are the hardware's: "shuffle" from a "hardware_lane", "shuffle_xor", and a
 "ballot" of 64 bits. They are also right on hardware that is wider than it is said to be.
@@ -27,6 +26,7 @@ from samebits.ir.types import I64, U32, U64
 from samebits.passes.core.lowered import from_word, to_word, within
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.core.stages import Scratch
+from samebits.passes.grid.continuations import syncs_of
 
 
 def lower_subgroups(body: Body, threads: int, hardware_size: int) -> Body:
@@ -41,6 +41,13 @@ class _SubgroupLowering(Rewriter):
         self._width = min(hardware_size, SUBGROUP_SIZE)
         self._has_ballot = 1 < hardware_size <= U64.bits
         self._exchanges: dict[object, Buffer] = {}
+        # Exchanges use two sets of slots in turn. Nobody can be reading this one, if that is known.
+        self._free_set: int | None = 0
+
+    def body(self, body: Body) -> None:
+        super().body(body)
+        if syncs_of(body, Scope.SUBGROUP):
+            self._free_set = None
 
     def statement(self, statement: Statement) -> None:
         match statement:
@@ -52,6 +59,9 @@ class _SubgroupLowering(Rewriter):
                 self.bound[result] = self._shuffle(*self.values(args))
             case nodes.Collective(kind=kind, combiner=combiner, result=result, args=(value,)):
                 self.bound[result] = self._combine(kind, combiner, self.value(value))
+            case nodes.Loop(body=body) if syncs_of(body, Scope.SUBGROUP):
+                self._free_set = None
+                self.copy(statement)
             case _:
                 self.copy(statement)
 
@@ -123,13 +133,16 @@ class _SubgroupLowering(Rewriter):
     def _exchange(self, value: Value, span: int, distances: Sequence[Value]) -> list[Value]:
         """Each `span` threads have one value and one slot. Gives the values of the slots `own ^ distance`."""
         b, type_ = self.b, U64 if value.type.bits > U32.bits else U32
+        if self._free_set is None:
+            b.add(nodes.Barrier(Scope.GROUP))
+        chosen = self._free_set or 0
+        self._free_set = 1 - chosen
         slots = self._exchanges.setdefault(
-            (type_, span), Scratch("exchange", type_, (self._threads // span,), Space.SHARED)
+            (type_, span, chosen), Scratch("exchange", type_, (self._threads // span,), Space.SHARED)
         )
         own = b.op("floordiv", self._thread(), span)
         with b.when(b.op("eq", b.op("mod", self._thread(), span), 0)):
             b.store(slots, [own], b.cast(to_word(b, value), type_))
         b.add(nodes.Barrier(Scope.GROUP))
         words = [b.load(slots, [b.op("xor", own, distance)]) for distance in distances]
-        b.add(nodes.Barrier(Scope.GROUP))
         return [from_word(b, word, value.type) for word in words]
