@@ -179,7 +179,7 @@ TILINGS = [(f"f{8 * size}", tiling) for size, tilings in on_gpu._TILINGS.items()
 
 
 def operands_for(monkeypatch, name, tiling, slabs):
-    monkeypatch.setattr(on_gpu, "_quickest", lambda *_: tiling)
+    monkeypatch.setattr(on_gpu, "tiles_for", lambda *_: [tiling])
     monkeypatch.setattr(on_gpu, "_SHORT_CHAIN", 0)
     return operands(tiling.height + 2, slabs * tiling.depth + 3, tiling.height + 20, getattr(sb, name))
 

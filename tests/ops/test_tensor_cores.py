@@ -63,7 +63,7 @@ def expected_of(a, b):
 
 @pytest.mark.parametrize(("type_", "tile"), TILES, ids=str)
 def test_each_tile_with_ragged_edges(kernels, monkeypatch, type_, tile):
-    monkeypatch.setattr(tensor_cores, "_quickest_tile", lambda *_: tile)
+    monkeypatch.setattr(tensor_cores, "tiles_for", lambda *_: [tile])
     is_quick = sb.device().capabilities.interprets
     if is_quick and type_ in (F16, I8):
         pytest.skip("only a GPU treats its tiles otherwise than those of bf16")

@@ -239,7 +239,7 @@ def test_a_growing_mask_needs_no_plan_for_each_length(place, monkeypatch):
 
     expected = masks(43)
     with sb.torch.reproducible():
-        masks(41), masks(42)
+        masks(40), masks(41), masks(42)
         monkeypatch.setattr(programs, "Traced", lambda *args, **options: pytest.fail("it was traced again"))
         actual = masks(43)
     assert sb.fingerprint(actual) == sb.fingerprint(expected) and actual.stride() == expected.stride()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import gcd, prod
 from typing import Any
 
@@ -19,6 +19,7 @@ from samebits.ir.types import BOOL, F32, F64, I32, U64, Type
 from samebits.passes.analysis.records import LONGEST_RECORD
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.kernel_traits import traits_of
+from samebits.precedents import chosen
 
 
 def facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], *, alignment: bool) -> Facts:
@@ -31,9 +32,34 @@ def facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], *,
     )
     most_threads = SMALL if max(geometry.threads) <= SMALL else 1 << 62
     facts = Facts(arguments, most_threads, program.group_size is None or geometry.has_whole_groups, SMALL)
-    return facts._replace(
+    facts = facts._replace(
         axis_order=traits_of(program).axis_order(program, facts, geometry.threads),
         indirect=tuple(position for position, layout in enumerate(layouts) if layout.indirect),
+    )
+    return chosen(traits_of(program).digest, facts, partial(_follow_from, facts, layouts))
+
+
+def _follow_from(known: Facts, layouts: Sequence[Layout], weaker: Facts) -> bool:
+    """Whether some facts are also true of the launch with these known ones."""
+    return (
+        weaker.most_threads >= known.most_threads
+        and weaker.whole_groups <= known.whole_groups
+        and weaker.indirect == known.indirect
+        and all(map(_holds, weaker.arguments, known.arguments, layouts))
+    )
+
+
+def _holds(weaker: ArrayFacts | bool, known: ArrayFacts | bool, layout: Layout) -> bool:
+    if isinstance(weaker, bool) or isinstance(known, bool) or not isinstance(layout, ArrayLayout):
+        return not weaker or bool(known)
+    return (
+        weaker.small <= known.small
+        and layout.alignment % weaker.alignment == 0
+        and all(each in (None, extent) for each, extent in zip(weaker.extents, layout.shape, strict=True))
+        and all(
+            extent == 1 or (stride == each if each else stride % weaker.alignment == 0)
+            for each, stride, extent in zip(weaker.strides, layout.strides, layout.shape, strict=True)
+        )
     )
 
 
@@ -51,12 +77,15 @@ def private_rooms(
     program: Program, layouts: Sequence[Layout], rooms: Sequence[int], largest: int
 ) -> tuple[tuple[int, int], ...]:
     """For `Facts.private`: each array that only takes tallies, with the first of the rooms that holds it."""
-    chosen = []
+    private = []
     for position in map(program.parameters.index, traits_of(program).tallied):
         layout = layouts[position]
         assert isinstance(layout, ArrayLayout)
-        chosen += [(position, room) for room in rooms if prod(layout.shape) <= room <= largest][:1]
-    return tuple(chosen)
+        fitting = [room for room in rooms if prod(layout.shape) <= room]
+        own = next((room for room in fitting if room <= largest), 0)
+        if room := chosen(("private", traits_of(program).digest), own, [0, *fitting].__contains__):
+            private.append((position, room))
+    return tuple(private)
 
 
 def ordered_threads(geometry: Geometry, facts: Facts) -> tuple[int, ...]:

@@ -22,6 +22,7 @@ from samebits.passes.core.ledger_layout import NODE_WORDS, Word
 from samebits.passes.grid import repeating, running_sums
 from samebits.passes.grid.add_counts import most_adds
 from samebits.passes.kernel_traits import traits_of
+from samebits.precedents import chosen, current, wanted
 from samebits.source import caller_span
 
 # A ledger may take this much for its outliers, however few its cells and updates.
@@ -101,10 +102,16 @@ class Ledgers:
         self._checkpoint_bytes: int | None = None  # if phases may be repeated
 
     def _slots_for(self, array: _Summed) -> int:
-        if not _LEAST_HASHED_CELLS <= array.size <= self._most_tag:
+        name, is_large = (traits_of(self._program).digest, array.position), array.size >= _LEAST_HASHED_CELLS
+        if not wanted(("large ledger", name), is_large, is_valid=array.size <= self._most_tag):
             return 0
         updates = max(self._updates_to_ledger(array), 1)
-        return _SLOTS_PER_ADD * int(updates) if updates * _CELLS_PER_HASHED_ADD <= array.size else 0
+        is_sparse = updates * _CELLS_PER_HASHED_ADD <= array.size
+        return (
+            _SLOTS_PER_ADD * int(updates)
+            if wanted(("hashed", name), is_sparse, is_valid=updates < inf)
+            else 0
+        )
 
     def with_facts(self, facts: Facts) -> Facts:
         return facts._replace(
@@ -173,14 +180,16 @@ class Ledgers:
             is_kept = array.slots or nodes > self._most_nodes or room.words <= (nodes + 1) * NODE_WORDS
             rooms.append(room if is_kept else _Room.of_nodes(nodes))
         gain = 8 * sum(old.words - new.words for old, new in zip(ample, rooms, strict=True))
-        if not gain or not repeating.can_repeat(self._program.body):
+        if not (self._arrays and (gain or current()) and repeating.can_repeat(self._program.body)):
             return ample
         checkpoint = 0
         for buffer in repeating.changed_arrays(self._program.body):
             layout = self._layouts[self._program.parameters.index(buffer)]
             assert isinstance(layout, ArrayLayout)
             checkpoint += prod(layout.shape) * buffer.type.size + 7 & -8
-        if _GAIN_PER_CHECKPOINT * checkpoint > gain:
+        if chosen(
+            ("ample", traits_of(self._program).digest), _GAIN_PER_CHECKPOINT * checkpoint > gain or not gain
+        ):
             return ample
         self._checkpoint_bytes = checkpoint
         return rooms

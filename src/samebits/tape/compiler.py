@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from samebits.precedents import is_rehearsal
 from samebits.tape.buffers.memory import Place
 from samebits.tape.buffers.placement import Placement
 from samebits.tape.buffers.schedule import Schedule
@@ -14,7 +15,7 @@ from samebits.tape.fusion.materialization import Materialization
 from samebits.tape.fusion.options import Options
 from samebits.tape.fusion.rows import RowFusion
 from samebits.tape.fusion.tasks import Tasks
-from samebits.tape.ir.nodes import Node, Tape
+from samebits.tape.ir.nodes import MatMul, Node, Reduce, Tape
 from samebits.tape.ir.validate import validate
 from samebits.tape.nests.forming import form_nests
 from samebits.tape.nests.rewriting import Remarks
@@ -43,7 +44,7 @@ def schedule_for(
     padded = pad(with_nests(tape))
     batched = remove_maps(padded, keeps_lanes=options.fused)
     nested = batched if batched is padded else with_nests(batched)
-    expanded = expand(strip_mine(nested, options), scalars, options)
+    expanded = expand(nested if is_rehearsal() else strip_mine(nested, options), scalars, options)
     if check_tapes:
         validate(expanded.tape)
     schedule = Schedule(expanded, options, remarks)
@@ -60,7 +61,8 @@ def plan(
     materialization = Materialization(tape, schedule.lanes, schedule.options)
     schedule.stored |= materialization.stored
 
-    unrolled = set(filter(schedule.has_steady_length, materialization.may_unroll))
+    folds = (node for node in tape.nodes if isinstance(node, Reduce | MatMul))
+    unrolled = set(filter(schedule.has_steady_length, folds)) & materialization.may_unroll
     lowering = Lowering(schedule.terms, materialization.stored, unrolled.__contains__)
     lowering.splits_wraps = schedule.options.is_simd
     if turns:

@@ -134,28 +134,17 @@ class BorrowingExecutable:
     """
 
     @_without_collection()
-    def __init__(
-        self,
-        tape: Tape,
-        device: Device,
-        given: Sequence[Any],
-        updates: Mapping[int, int],
-        varying: frozenset[int],
-    ) -> None:
-        forms = [
-            each if isinstance(each, np.ndarray) else tape.inputs[at].type for at, each in enumerate(given)
-        ]
-        body, scratch, *_ = cached_plan(
-            Request(tape, device, forms, updates, True, caller_origin(), varying), _plan_for
-        )
+    def __init__(self, tape: Tape, device: Device, given: Sequence[Any], updates: Mapping[int, int]) -> None:
+        request = borrowing_request(tape, device, given, updates)
+        body, scratch, *_ = cached_plan(request, _plan_for)
         own = scratch if _has_flags(body) else []  # a flag must have a fixed address
         borrowed = [block for block in scratch if block.size and not own]
         self._device, self._sizes = device, [block.nbytes for block in borrowed]
         *self.offsets, self.scratch_bytes = accumulate(
             (size + ALIGNMENT - 1 & -ALIGNMENT for size in self._sizes), initial=0
         )
-        self._routine = Routine(device, body, [*forms, *borrowed], scratch=own)
-        self.repeat = self._routine.repeat
+        self._routine = Routine(device, body, [*request.given, *borrowed], scratch=own)
+        self.repeat, self.prepare = self._routine.repeat, self._routine.prepare
 
     def run(self, given: Sequence[Any], origin: Origin) -> None:
         """On views, and with temporaries of its own, as the reference and handlers need."""
@@ -163,6 +152,13 @@ class BorrowingExecutable:
         for block in scratch if self._device.on_host else ():
             note_scratch(block)
         self._routine.run([*given, *scratch], origin)
+
+
+def borrowing_request(
+    tape: Tape, device: Device, given: Sequence[Any], updates: Mapping[int, int]
+) -> Request:
+    forms = [each if isinstance(each, np.ndarray) else tape.inputs[at].type for at, each in enumerate(given)]
+    return Request(tape, device, forms, updates, True, caller_origin())
 
 
 def _has_flags(body: Sequence[Any]) -> bool:

@@ -6,20 +6,56 @@ from functools import partial
 
 import numpy as np
 
+from samebits.backends.protocol import Accelerator, Device, Memory
+from samebits.precedents import is_rehearsal
 from samebits.runtime import views
 from samebits.runtime.views import View, view_in
 from samebits.tape.buffers.memory import Allocation, Place, lay_out
+from samebits.tape.buffers.schedule import Schedule
 from samebits.tape.caching.requests import Request, TapePlan
-from samebits.tape.codegen.launching import Launcher
+from samebits.tape.codegen.launching import Launcher, bound_templates
 from samebits.tape.compiler import schedule_for
 from samebits.tape.fusion.options import Options
 from samebits.tape.ir.nodes import Node
 from samebits.tape.printer import describe
 from samebits.tape.transforms.complex_lowering import lower_complex
 
+_BYTES = np.dtype(np.uint8)
+_UNMAPPED = 1 << 57  # where a rehearsal's slab lies, since it never runs
+
 
 def plan_for(request: Request) -> TapePlan:
-    tape, device, given, updates, fused, origin, varying = request
+    (schedule, rows), device = _scheduled(request), request.device
+    offsets, size = lay_out(allocation for allocation in schedule.allocations if allocation not in rows)
+    slab = _slab(device, size)
+    for allocation, offset in offsets.items():
+        rows[allocation] = slab[offset : offset + allocation.nbytes].view(allocation.type.dtype)
+    launcher = Launcher(device, schedule.items, rows, schedule.checks, request.origin)
+    body = launcher.body(schedule.items)
+    return TapePlan(
+        body,
+        [slab, *launcher.scratch.blocks],
+        len(launcher.launches),
+        len({id(launch.program) for launch in launcher.launches}),
+        partial(describe, schedule, launcher.counts),
+    )
+
+
+def note_numbers(request: Request) -> None:
+    """Plan only so far that a later plan sees which of its templates' numbers have changed."""
+    bound_templates(_scheduled(request)[0].items, request.device)
+
+
+def _slab(device: Device, size: int) -> View:
+    if not is_rehearsal():
+        return views.allocate(device, (size,), _BYTES)
+    owner = Memory(device, _UNMAPPED) if isinstance(device, Accelerator) else None
+    return views.view_at(_UNMAPPED, (size,), None, _BYTES, owner)
+
+
+def _scheduled(request: Request) -> tuple[Schedule, dict[Allocation, View]]:
+    """With the rows of the given arrays."""
+    tape, device, given, updates, fused, _ = request
     tape = lower_complex(tape)
     given = [views.as_parts(each) if isinstance(each, np.ndarray) else each for each in given]
     rows: dict[Allocation, View] = {}
@@ -32,23 +68,8 @@ def plan_for(request: Request) -> TapePlan:
     results = iter([places.pop(position) for position in range(len(tape.inputs), len(given))])
     homes = [places[updates[at]] if at in updates else next(results) for at in range(len(tape.outputs))]
     scalars = [position for position in range(len(tape.inputs)) if position not in places]
-    options = Options(device.capabilities, fused, varying)
-    schedule = schedule_for(tape, scalars, list(places.values()), homes, options)
-    items = schedule.items
-
-    offsets, size = lay_out(allocation for allocation in schedule.allocations if allocation not in rows)
-    slab = views.allocate(device, (size,), np.dtype(np.uint8))
-    for allocation, offset in offsets.items():
-        rows[allocation] = slab[offset : offset + allocation.nbytes].view(allocation.type.dtype)
-    launcher = Launcher(device, items, rows, schedule.checks, origin, varying)
-    body = launcher.body(items)
-    return TapePlan(
-        body,
-        [slab, *launcher.scratch.blocks],
-        len(launcher.launches),
-        len({id(launch.program) for launch in launcher.launches}),
-        partial(describe, schedule, launcher.counts),
-    )
+    options = Options(device.capabilities, fused)
+    return schedule_for(tape, scalars, list(places.values()), homes, options), rows
 
 
 def _place_of(node: Node, view: View, rows: dict[Allocation, View]) -> Place:

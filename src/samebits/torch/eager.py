@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import count, pairwise
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from samebits.ir.types import I64
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.torch.buckets import Buckets
+from samebits.torch.families import Family
 from samebits.torch.generators import generator_among
 from samebits.torch.layouts import (
     CPU,
@@ -31,11 +33,13 @@ from samebits.torch.layouts import (
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import Draws, aten
 from samebits.torch.programs import Program, in_memory_order, raise_faults
+from samebits.torch.resizing import Resizing
 from samebits.tracing.core.refusals import UnknownValueError
 from samebits.tracing.core.state import Origin, current
 from samebits.tracing.core.tracer import Tracer, lift
 
 _MOST_SIGNATURES = 8192  # for each operation. Decoding meets a few for each length.
+_CALLS_WORTH_A_PLAN = 200
 _LOWEST, _HIGHEST = I64.lowest, I64.highest
 _TAKE_CPU_INDICES = frozenset({"index", "index_put", "_index_put_impl", "_unsafe_index", "_unsafe_index_put"})
 _COPIES = aten._to_copy.default, aten.copy_.default, aten.clone.default
@@ -54,6 +58,12 @@ class _Fixed(NamedTuple):
     positions: tuple[int, ...]
 
 
+class _Rare(NamedTuple):
+    """In place of a resized call that is padded, until it has come often enough to repay a plan."""
+
+    calls: Iterator[int]
+
+
 class Operation:
     """A functional or in-place operation that has a lowering."""
 
@@ -69,9 +79,12 @@ class Operation:
             for key in ("Conjugate", "Negative")
         )
         self._buckets = Buckets(op, self) if Buckets.serve(op) else None
-        self._calls: BoundedCache[_Call | _Fixed] = BoundedCache(_MOST_SIGNATURES)
+        self._padding, self._resizing = table.PADDINGS.get(op), Resizing(op)
+        self._families: WeakSet[Family] = WeakSet()  # those that have had a call
+        self._calls: BoundedCache[_Call | _Fixed | _Rare] = BoundedCache(_MOST_SIGNATURES)
 
-    def __call__(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def __call__(self, args: Sequence[Any], keywords: dict[str, Any], room: int = 0) -> Any:
+        """`room` is the length of operands that `Buckets` has padded."""
         key: list[Any] = [torch.get_default_dtype()]
         values: list[Any] = []
         _describe(args, self._varies, key, values)
@@ -86,12 +99,21 @@ class Operation:
         call = self._calls.get(signature)
         if type(call) is _Fixed:
             call = self._calls.get((signature, *(repr(values[at]) for at in call.positions)))
-        if type(call) is not _Call:
-            return self._first_call(signature, values, args, keywords)
-        return call.run(values, args, keywords)
+        if type(call) is _Call:
+            return call.run(values, args, keywords)
+        if type(call) is _Rare and next(call.calls) < _CALLS_WORTH_A_PLAN:
+            return self._padded(args, keywords)
+        return self._first_call(signature, values, args, keywords, room)
+
+    def _padded(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """The result by way of operands with fewer shapes, or else None."""
+        if self._buckets:
+            return self._buckets.result(args, keywords)
+        other = self._padding and self._padding(*args, **keywords)
+        return operation_of(other[0])(other[1], {}) if other else None
 
     def _first_call(
-        self, signature: Hashable, values: list[Any], args: Sequence[Any], keywords: dict[str, Any]
+        self, signature: Hashable, values: list[Any], args: Sequence[Any], keywords: dict[str, Any], room: int
     ) -> Any:
         if gives_meta_tensors(args, keywords):
             return self.op(*args, **keywords)
@@ -99,13 +121,22 @@ class Operation:
         ordinal = self._ordinal(tensors, keywords)
         if any(each.get_device() != ordinal or each.is_conj() or each.is_neg() for each in tensors):
             return self._with_plain_tensors(ordinal, args, keywords)
-        if self._buckets and (result := self._buckets.result(args, keywords)) is not None:
-            return result
         known = self._calls.get(signature)
         fixed = set(known.positions if type(known) is _Fixed else ())
+
+        def traced(args: Sequence[Any], keywords: dict[str, Any]) -> Program:
+            return _Call(self, args, keywords, ordinal, fixed, family).program
+
+        family: Family | None = self._resizing.family_of((args, keywords), traced, room)
+        if family and not room and family not in self._families:  # Compile all that later sizes may need.
+            self._families.add(family)
+            (self._buckets.prepare if self._buckets else self._padded)(args, keywords)
+        elif family and not room and known is None and (result := self._padded(args, keywords)) is not None:
+            self._calls.put(signature, _Rare(count()))
+            return result
         while True:
             try:
-                call = _Call(self, args, keywords, ordinal, fixed)
+                call = _Call(self, args, keywords, ordinal, fixed, family)
                 break
             except UnknownValueError as error:
                 if not (needed := {each for each in error.culprits if isinstance(each, int)} - fixed):
@@ -236,6 +267,7 @@ class _Call:
         keywords: dict[str, Any],
         ordinal: int,
         fixed: set[int],
+        family: Family | None,
     ) -> None:
         self._operation, op = operation, operation.op
         self._is_in_place, self._fixed = table.is_in_place(op), fixed
@@ -243,7 +275,7 @@ class _Call:
         self._inputs = [Layout.of(each) if isinstance(each, Tensor) else type(each) for each in operands]
         self._numbers = {at: operands[at] for at in fixed}
         self._layouts = self._results_of(operands)
-        self._program = program = Program(self._traced, self._inputs, ordinal)
+        self.program = program = Program(self._traced, self._inputs, ordinal, family)
         self._returns_tensors = all("Tensor" in str(each.type) for each in op._schema.returns)
         self._has_results = bool(op._schema.returns)
         self._new = [each for each in leaves(self._layouts) if isinstance(each, Layout)]
@@ -284,7 +316,7 @@ class _Call:
         return [in_memory_order(value, layout) for value, layout in pairs if layout is not None]
 
     def run(self, values: list[Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        program = self._program
+        program = self.program
         if self._may_overlap and self._overlaps(values):
             _copies = self._read_copies(values, args, keywords)  # which must outlive the run
         generator = generator_among(args, keywords) if program.draws else None
@@ -310,7 +342,7 @@ class _Call:
         )
 
     def _new_tensors(self, values: list[Any], generator: torch.Generator | None) -> list[Tensor]:
-        program = self._program
+        program = self.program
         if not program.has_run_time_lengths:
             new, addresses = [], []
             for dtype, shape, strides in self._new:
@@ -332,7 +364,7 @@ class _Call:
     def _read_copies(self, values: list[Any], args: Sequence[Any], keywords: dict[str, Any]) -> list[Tensor]:
         """A program assumes that what it writes overlaps nothing. Put copies of what might among `values`."""
         *_, operands = self._operation.with_operands(args, keywords)
-        written, sizes = self._program.written, dict(self._extents)
+        written, sizes = self.program.written, dict(self._extents)
         copies = []
         targets = [(at, values[at], values[at] + sizes[at]) for at in written if at in sizes]
         for at, size in self._extents:

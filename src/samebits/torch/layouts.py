@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import prod
 from typing import Any, NamedTuple
 
@@ -67,6 +67,24 @@ class Layout(NamedTuple):
     def is_dense(self) -> bool:
         """Whether it has each element of its span once."""
         return self.span == prod(self.shape) and not self.repeats
+
+    @property
+    def pitches(self) -> list[tuple[int, int, int]]:
+        """From the fastest axis on: the axis, how often its stride holds the faster ones, and the rest."""
+        pitches, inner = [], 1
+        for axis in reversed(self.order):
+            if self.strides[axis] and self.shape[axis] > 1:
+                pitches.append((axis, *divmod(self.strides[axis], inner)))
+                inner = self.strides[axis] * self.shape[axis]
+        return pitches
+
+    def resized(self, shape: tuple[int, ...], times: Iterable[int]) -> Layout:
+        """With these numbers of times in its `pitches`."""
+        strides, inner = list(self.strides), 1
+        for (axis, _, rest), number in zip(self.pitches, times, strict=True):
+            strides[axis] = number * inner + rest
+            inner = strides[axis] * shape[axis]
+        return Layout(self.dtype, shape, tuple(strides))
 
     def empty(self, device: torch.device | str) -> torch.Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)

@@ -16,11 +16,13 @@ from samebits.dynamo import GENERATED
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.torch import routing
 from samebits.torch.eager import Operand
+from samebits.torch.families import Family, Member
 from samebits.torch.layouts import Layout, leaves, mapped
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import Draws
 from samebits.torch.partitioning import partition
 from samebits.torch.programs import Program, in_memory_order
+from samebits.torch.resizing import Layer
 from samebits.torch.steps import Part, Step, Symbolic, rewritten, symbolics_in
 from samebits.torch.strided import strided
 from samebits.tracing.core.refusals import UnknownValueError
@@ -87,7 +89,15 @@ class _Filled(NamedTuple):
     layouts: list[Layout]  # of the outputs
 
 
-_programs: BoundedCache[BoundedCache[_Filled]] = BoundedCache(4096)  # by template, and then by its numbers
+class _Plans:
+    """Those of one template, by its numbers. If it has any, they are one family."""
+
+    def __init__(self) -> None:
+        self.filled: BoundedCache[_Filled] = BoundedCache(_MOST_PROGRAMS)
+        self.family: Family | None = None
+
+
+_plans: BoundedCache[_Plans] = BoundedCache(4096)  # by template
 
 
 class FusedPiece:
@@ -126,18 +136,39 @@ class FusedPiece:
         self._arguments = Formulas(([part.offset for part in self._parts], numbers))
         blanks = {each: _Blank(position) for position, each in enumerate(self._template.symbolics)}
         key = repr(rewritten(template, Symbolic, blanks.__getitem__)), torch.get_default_dtype()
-        self._filled = _programs.get(key) or _programs.setdefault(key, BoundedCache(_MOST_PROGRAMS))
+        self._plans = _plans.get(key) or _plans.put(key, _Plans())
 
     def _planned(self, sizes: Sizes) -> _Filled:
         try:
-            filled = _fill(self._template.value(sizes), self._template.numbers(sizes))
+            filled = _fill(self._template.value(sizes), self._family(sizes))
         except UnknownValueError:
             self._write_template(takes_numbers=False)
-            filled = _fill(self._template.value(sizes), self._template.numbers(sizes))
-        return self._filled.put(self._template.numbers(sizes), filled)
+            filled = _fill(self._template.value(sizes), self._family(sizes))
+        return self._plans.filled.put(self._template.numbers(sizes), filled)
+
+    def _family(self, sizes: Sizes) -> Family | None:
+        symbols = {symbol for each in self._template.symbolics for symbol in each.expression.free_symbols}
+        if symbols and not self._plans.family:
+            example = {name: sizes[name] for name in sorted(symbol.name for symbol in symbols)}
+            self._plans.family = Family(functools.partial(self._member, sizes), example)
+        return self._plans.family
+
+    def _member(self, others: Sizes, own: Sizes) -> Member:
+        template = self._template.value(sizes := others | own)
+        layouts = [each for each in template.inputs if isinstance(each, Layout)]
+        layouts += [part.layout for step in template.steps for part in step.new]
+        (offsets, numbers), (following, _) = map(
+            self._arguments.value, (sizes, {name: size + 1 for name, size in sizes.items()})
+        )
+        drifts = [
+            (new - old) * size for old, new, (_, size) in zip(offsets, following, self._inputs, strict=True)
+        ]
+        return Member(
+            layouts, lambda: _fill(template, self._plans.family).program, drifts + [0] * len(numbers)
+        )
 
     def run(self, buffers: Buffers, sizes: Sizes) -> None:
-        program, layouts = self._filled.get(self._template.numbers(sizes)) or self._planned(sizes)
+        program, layouts = self._plans.filled.get(self._template.numbers(sizes)) or self._planned(sizes)
         addresses = []
         for buffer, (dtype, shape, strides) in zip(self._outputs, layouts, strict=True):
             buffers[buffer] = new = _empty_strided(shape, strides, dtype=dtype, device=program.device)
@@ -148,10 +179,10 @@ class FusedPiece:
         program.run(values + numbers, addresses)
 
 
-def _fill(template: _Template, numbers: Sequence[Any]) -> _Filled:
+def _fill(template: _Template, family: Family | None) -> _Filled:
     inputs, steps, outputs = template
     own = {part.buffer: part.layout for step in steps for part in step.new}
-    program = Program(functools.partial(_traced, template), inputs, steps[0].ordinal, frozenset(numbers))
+    program = Program(functools.partial(_traced, template), inputs, steps[0].ordinal, family)
     return _Filled(program, [own[buffer] for buffer in outputs])
 
 
@@ -178,7 +209,7 @@ def _traced(template: _Template, draws: Draws, *inputs: Tracer) -> list[Tracer]:
     return [buffers[buffer] for buffer in template.outputs]
 
 
-class EagerPiece:
+class EagerPiece(Layer):
     """One step, which runs as it would outside a graph."""
 
     def __init__(self, step: Step) -> None:

@@ -7,8 +7,9 @@ PyTorch's allocator, so a program that is not running holds no memory.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -16,12 +17,13 @@ import torch
 from samebits.backends.idle import MOST_KEPT_BYTES
 from samebits.backends.protocol import ENTERED, Accelerator, Device, Memory, Origin
 from samebits.errors import LaunchError
+from samebits.precedents import Precedent, suspended
 from samebits.runtime import copying, devices, views
 from samebits.runtime.launch import HANDLER, handled_by
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
 from samebits.source import caller_origin, caller_span
-from samebits.tape.executable import BorrowingExecutable
+from samebits.tape.executable import BorrowingExecutable, borrowing_request
 from samebits.tape.growing import GrowingExecutable
 from samebits.tape.transforms.capacities import has_run_time_lengths
 from samebits.torch import generators
@@ -70,12 +72,15 @@ def in_memory_order(value: Tracer, layout: Layout) -> Tracer:
     return Tracer(builder().transpose(value.node, layout.order))
 
 
+class Precedents(Protocol):
+    def precedent_for(self, program: Program, device: Device, values: Sequence[Any]) -> Precedent: ...
+
+
 class Program:
     """`function` takes a source of draws and a tracer for each input, and gives a list of new arrays.
 
     An input is a tensor's layout, or the type of a number. The function may store into its tensors, and
-    `written` lists those, which must then overlap no other. `varying` has the extents that differ between
-    such programs, for which no kernel should be specialised.
+    `written` lists those, which must then overlap no other. One of a `family` runs that family's kernels.
     """
 
     def __init__(
@@ -83,22 +88,25 @@ class Program:
         function: Callable[..., Sequence[Tracer]],
         inputs: Sequence[Layout | type],
         ordinal: int,
-        varying: frozenset[int] = frozenset(),
+        family: Precedents | None = None,
     ) -> None:
-        self.draws, self._varying = 0, varying
+        self.draws, self._family = 0, family
         self.ordinal, self.device = ordinal, torch_device(ordinal)
 
         def with_draws(*given: Any) -> Sequence[Tracer]:
             return function(self._counted(*given[-2:]), *given[:-2])
 
         samples = (*map(sample_of, inputs), np.uint64(0), np.uint64(0))
-        traced = Traced(with_draws, samples, {}, hints=Hints(), is_native=True, is_inlined=True)
-        self._tape, self._updates, self._constants = traced.tape, traced.updates, traced.extras(([], ()))
+        with Precedent().followed() if family else nullcontext():  # by which a lowering knows that sizes vary
+            traced = Traced(with_draws, samples, {}, hints=Hints(), is_native=True, is_inlined=True)
+        self.tape, self._updates, self._constants = traced.tape, traced.updates, traced.extras(([], ()))
         self._layouts = [each if isinstance(each, Layout) else None for each in inputs]
         self._arrays = [at for at, layout in enumerate(self._layouts) if layout]
         self.written = sorted(self._updates.values())
-        self._new = [node for at, node in enumerate(self._tape.outputs) if at not in self._updates]
-        self.has_run_time_lengths = has_run_time_lengths(self._tape)
+        self.has_run_time_lengths = has_run_time_lengths(self.tape)
+        outputs = () if self.has_run_time_lengths else self.tape.outputs
+        new = (node for at, node in enumerate(outputs) if at not in self._updates)
+        self._results = [Layout.packed(TORCH_DTYPES[node.type.dtype], node.shape) for node in new]
         self._runners: dict[Any, Any] = {}
         self._placed: dict[Device, list[View]] = {}
 
@@ -126,7 +134,7 @@ class Program:
         given = self._views(device, [*values, *state])
         key = GrowingExecutable, device, *(values[at] % _ALIGNMENT for at in self._arrays)
         if key not in self._runners:
-            self._runners[key] = GrowingExecutable(self._tape, device, given, self._updates, {}, fused=True)
+            self._runners[key] = GrowingExecutable(self.tape, device, given, self._updates, {}, fused=True)
         stream = _follow_stream(device, self.ordinal)
         tensors = []
         for view in self._runners[key].run(given, caller_origin()):
@@ -141,7 +149,7 @@ class Program:
         if device.on_host:
             return self._constants
         if device not in self._placed:
-            with handled_by(None):
+            with handled_by(None), suspended():
                 self._placed[device] = [copying.copy_of(each, each.dtype, device) for each in self._constants]
         return self._placed[device]
 
@@ -157,31 +165,50 @@ class Program:
         own = [view_at(device, value, layout) if layout else value for value, layout in pairs]
         return [*own, np.uint64(seed), np.uint64(count), *self._constants_on(device)]
 
-    def _runner(self, values: Sequence[Any]) -> Callable[[list[Any], list[int]], None]:
-        device, ordinal, arrays = device_for(self.ordinal), self.ordinal, self._arrays
-        new = [Layout.packed(TORCH_DTYPES[node.type.dtype], node.shape) for node in self._new]
+    def _with_results(self, device: Device, values: Sequence[Any], results: Iterable[int]) -> list[Any]:
+        pairs = zip(results, self._results, strict=True)
+        return [*self._views(device, values), *(view_at(device, *pair) for pair in pairs)]
 
-        def with_views(values: Sequence[Any], results: Sequence[int]) -> list[Any]:
-            pairs = zip(results, new, strict=True)
-            return [*self._views(device, values), *(view_at(device, *pair) for pair in pairs)]
-
-        places = _unmapped([*(self._layouts[at] for at in arrays), *new])
+    def _samples(self, device: Device, values: Sequence[Any]) -> list[Any]:
+        """What a plan is made for: views that are aligned like these addresses."""
+        places = _unmapped([*(self._layouts[at] for at in self._arrays), *self._results])
         samples = [*values, 0, 0]
-        for at in arrays:
+        for at in self._arrays:
             samples[at] = next(places) + (0 if device.on_host else values[at] % _ALIGNMENT)
+        return self._with_results(device, samples, list(places))
+
+    def note_numbers(self, values: Sequence[Any]) -> None:
+        """The first half of a rehearsal, which compiles nothing."""
+        from samebits.tape.planning import note_numbers
+
+        device = device_for(self.ordinal)
+        note_numbers(borrowing_request(self.tape, device, self._samples(device, values), self._updates))
+
+    def compiled(self, values: Sequence[Any]) -> BorrowingExecutable:
+        device = device_for(self.ordinal)
+        made = BorrowingExecutable(self.tape, device, self._samples(device, values), self._updates)
+        made.prepare()
+        return made
+
+    def _executable(self, device: Device, values: Sequence[Any]) -> BorrowingExecutable:
         with handled_by(None):
-            made = BorrowingExecutable(
-                self._tape, device, with_views(samples, list(places)), self._updates, self._varying
-            )
+            if not self._family or device.capabilities.interprets:
+                return BorrowingExecutable(self.tape, device, self._samples(device, values), self._updates)
+            with self._family.precedent_for(self, device, values).followed():
+                return self.compiled(values)
+
+    def _runner(self, values: Sequence[Any]) -> Callable[[list[Any], list[int]], None]:
+        device, ordinal = device_for(self.ordinal), self.ordinal
+        made = self._executable(device, values)
         size, offsets, repeat, origin = made.scratch_bytes, made.offsets, made.repeat, caller_origin()
         constants = list(map(views.as_value, self._constants_on(device)))
-        first = len(samples) + len(constants)
-        addressed = [*arrays, *range(first, first + len(new) + len(offsets))]
+        first = len(values) + 2 + len(constants)
+        addressed = [*self._arrays, *range(first, first + len(self._results) + len(offsets))]
         is_interpreted, torch_place = device.capabilities.interprets, self.device
 
         def run_with_views(values: list[Any], results: list[int], origin: Origin) -> None:
             stream = _follow_stream(device, ordinal)
-            made.run(with_views(values, results), origin)
+            made.run(self._with_results(device, values, results), origin)
             _lead_stream(device, stream)
 
         def run_on_host(values: list[Any], results: list[int]) -> None:

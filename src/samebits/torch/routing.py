@@ -84,8 +84,6 @@ def handler_for(op: OpOverload) -> Handler | None:
         return None
     if any(each.is_out for each in op._schema.arguments) and table.functional_form(op) is not op:
         return functools.partial(_into_out, op)
-    if op in table.PADDINGS:
-        return functools.partial(_padded, table.PADDINGS[op], operation_of(op))
     if table.lowering_of(op):
         return operation_of(op)
     return functools.partial(_refuse, op)
@@ -101,12 +99,6 @@ def _refuse(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> An
     if gives_meta_tensors(args, keywords):
         return op(*args, **keywords)
     raise table.unsupported(op=op)
-
-
-def _padded(pad: Any, plain: Operation, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    if (other := pad(*args, **keywords)) is None:
-        return plain(args, keywords)
-    return known_handler(other[0])(other[1], {})
 
 
 def _item(args: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -22,6 +22,7 @@ from samebits.ir.nodes import Program
 from samebits.ir.types import F32, F64
 from samebits.passes.cpu.vector_cost import usual_lanes
 from samebits.passes.kernel_traits import traits_of
+from samebits.precedents import chosen, varies
 
 # In the traits's cycles of one thread, which lanes and pipelines cut by twenty or so: a few microseconds.
 LEAST_SHARE = 200_000
@@ -71,7 +72,8 @@ class _WorkerSharing:
         if private:  # each grain merges its copies, so it must be long enough to pay for that
             least = _THREADS_PER_CELL * sum(room for _, room in private) * units // prod(threads)
             grain, facts = max(grain, least), facts._replace(private=private)
-        if strip := strips.strip_width(program, facts.axis_order, threads[-1], layouts):
+        strip = strips.strip_width(program, facts.axis_order, threads[-1], layouts)
+        if strip := chosen(("strip", traits.digest), strip):
             least = min(
                 strips.LEAST_ROWS * row, units // self.participants, _MOST_GRAIN_COST * units // self.cost
             )
@@ -81,23 +83,23 @@ class _WorkerSharing:
 
         self.ledgers = Ledgers(program, layouts, prod(threads))
         own_sums = _own_copies(self.ledgers, self.participants, prod(threads))
+        own_sums = chosen(("own sums", traits.digest), own_sums)
         self.ledgers.lay_out(lambda _: self.participants * own_sums or 1, pays_on_touch=True)
         self.units, self.grain = units, -(-grain // step) * step
-        facts = self.ledgers.with_facts(facts)._replace(
-            own_sums=own_sums,
-            far_sums=self.ledgers.usual_bytes(F32, F64) >= _LEAST_FAR_BYTES,
-            settling_lanes=_SETTLING_LANES if self.ledgers.most_cells >= _LEAST_CELLS_FOR_LANES else 1,
-        )
         sizes = (prod(layout.shape) for layout in layouts if isinstance(layout, ArrayLayout))
-        self.facts = facts._replace(
-            streamed=streamed_arguments(program, threads, layouts, cpu),
-            has_huge_arrays=max(sizes, default=0) >= _LEAST_HUGE_ELEMENTS,
-        )
+        tuning: dict[str, Any] = {
+            "far_sums": self.ledgers.usual_bytes(F32, F64) >= _LEAST_FAR_BYTES,
+            "settling_lanes": _SETTLING_LANES if self.ledgers.most_cells >= _LEAST_CELLS_FOR_LANES else 1,
+            "streamed": streamed_arguments(program, threads, layouts, cpu),
+            "has_huge_arrays": max(sizes, default=0) >= _LEAST_HUGE_ELEMENTS,
+        }
+        tuning = chosen(("tuning", traits.digest), tuning)
+        self.facts = self.ledgers.with_facts(facts)._replace(own_sums=own_sums, **tuning)
 
 
 def _own_copies(ledgers: Ledgers, workers: int, threads: int) -> int:
     """For `Facts.own_sums`."""
-    if not ledgers.most_cells:
+    if not ledgers.most_cells or (workers > _FREE_COPIES and varies(ledgers.most_cells)):
         return 0
     if ledgers.most_cells <= _CROWDED_CELLS and threads >= _CROWDED_THREADS:
         return _CROWDED_COPIES

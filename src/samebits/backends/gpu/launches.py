@@ -17,6 +17,7 @@ from samebits.passes.core.ledger_layout import PAGE
 from samebits.passes.core.stages import WorkSize
 from samebits.passes.gpu.coarsening import direction_for
 from samebits.passes.kernel_traits import traits_of
+from samebits.precedents import chosen
 
 Triple = tuple[int, int, int]  # along x, y and z; x is a launch's last axis
 
@@ -69,7 +70,8 @@ class BlockSharing:
         facts = ledgers.with_facts(facts_of(program, geometry, layouts, alignment=True))
         self.facts = facts._replace(private=self._private_rooms(layouts), may_stall=capabilities.may_stall)
         self.threads = ordered_threads(geometry, self.facts)
-        self.coarsens = direction_for(program, self.threads)
+        digest = traits_of(program).digest
+        self.coarsens = chosen(("coarsens", digest), direction_for(program, self.threads))
         most = 1 << capabilities.most_threads.bit_length() - 1
         if program.group_size:
             self.block_threads = prod(program.group_size)
@@ -83,12 +85,14 @@ class BlockSharing:
         self.is_sparse = (
             self.block_threads > _LARGE_BLOCK_THREADS
             and bool(program.group_size and not self._has_stages)
-            and prod(geometry.groups) <= capabilities.compute_units
+            and chosen(("sparse", digest), prod(geometry.groups) <= capabilities.compute_units)
         )
 
     def _private_rooms(self, layouts: Sequence[Layout]) -> tuple[tuple[int, int], ...]:
         program = self._program
-        if program.group_size or self._count < _TALLY_LEAST_THREADS:
+        if program.group_size or chosen(
+            ("few", traits_of(program).digest), self._count < _TALLY_LEAST_THREADS
+        ):
             return ()
         rooms = private_rooms(program, layouts, _TALLY_ROOMS, _TALLY_ROOMS[-1])
         nbytes = sum(room * program.parameters[position].type.size for position, room in rooms)

@@ -18,6 +18,7 @@ from samebits.ops.fold.kernels.reduce import SHORT, reduce_chunks, reduce_short_
 from samebits.ops.fold.kernels.scan import merge_totals, scan_chunks
 from samebits.ops.fold.lines import Lines, Shape, Split, chunk_totals, crosswise_piece, lines_of, split_of
 from samebits.ops.options import OptionChecks
+from samebits.precedents import chosen, current, varies, wanted
 from samebits.runtime.array import checked_dtype
 from samebits.runtime.copying import refuse_narrowing
 from samebits.runtime.views import View, element_type
@@ -66,7 +67,7 @@ def reduce_into(call: Call, fold: Fold, operands: Sequence[View], axes: Shape, t
         return
     lines = lines_of(call.execution, operands, axes, any_order=fold.any_order, result=target)
     operands, target = tuple(map(lines.of, operands)), lines.of_result(target)
-    if fold.by_tree and (piece := crosswise_piece(lines, operands[0])):
+    if fold.by_tree and not current() and (piece := crosswise_piece(lines, operands[0])):
         shape = (*operands[0].shape[:-1], lines.folded[-1] // piece)
         totals = call.scratch((*shape, 1), fold.dtype)
         reduce_into(call, fold, [view.reshape(*shape, piece) for view in operands], (len(shape),), totals)
@@ -77,7 +78,7 @@ def reduce_into(call: Call, fold: Fold, operands: Sequence[View], axes: Shape, t
 
 def reduce_lines(call: Call, fold: Fold, operands: Sequence[Any], target: View, lines: Lines) -> None:
     """The first operand has the axes of `lines`, and the others are whatever the fold's reader takes."""
-    while (split := split_of(call, fold, lines, operands[0].itemsize, "reduce")).chunks > 1:
+    while (split := split_of(call, fold, lines, operands[0].itemsize, "reduce")).has_totals:
         operands = (_totals(call, fold, operands, lines, split),)
         fold, lines = fold.of_totals, lines.of_chunks(split.chunks)
     _reduce_chunks(call, fold, operands, target, lines, split)
@@ -92,7 +93,7 @@ def find_into(call: Call, fold: Fold, x: View, axes: Shape, target: View) -> Non
     while True:
         split = split_of(call, fold, lines, terms.itemsize, "find")
         ranks, positions = None, target
-        if split.chunks > 1:
+        if split.has_totals:
             ranks, positions = (
                 chunk_totals(call, each.dtype, lines, split.chunks) for each in (fold, target)
             )
@@ -138,9 +139,10 @@ def scan_lines(
     """The operands are as for `reduce_lines`, and `target` has the axes of `lines` too."""
     split = split_of(call, fold, lines, operands[0].itemsize, "scan")
     merged = None
-    if split.chunks > 1:
+    if split.has_totals:
         merged = _totals(call, fold, operands, lines, split)
         group_size = 1 if call.execution is SIMD_WORKERS else 32 if split.chunks <= 1024 else 512
+        group_size = chosen("merging", group_size)
         call.launch(merge_totals, fold.of_totals, merged, groups=math.prod(lines.kept), group_size=group_size)
     args = (operands, target, lines.kept, lines.length, split.blocks, split.tasks, merged, preceding)
     call.launch(
@@ -157,7 +159,9 @@ def _totals(call: Call, fold: Fold, operands: Sequence[View], lines: Lines, spli
 def _reduce_chunks(
     call: Call, fold: Fold, operands: Sequence[View], totals: View, lines: Lines, split: Split
 ) -> None:
-    if lines.side_by_side and len(lines.folded) == 1 and lines.length < SHORT:
+    is_short = lines.side_by_side and len(lines.folded) == 1 and lines.length < SHORT
+    is_steady = not (split.has_totals or varies(lines.length) or (lines.are_totals and current()))
+    if wanted("short lines", is_steady, is_valid=is_short):
         *outer, width = lines.kept
         threads = (math.prod(outer), width) if outer else width
         call.launch(reduce_short_lines, fold, operands, totals, threads=threads)

@@ -14,6 +14,7 @@ from samebits.ops.calls import Call
 from samebits.ops.fold.kernels import columns, find
 from samebits.ops.fold.kernels.folds import Fold
 from samebits.ops.fold.kernels.tiles import CPU_LANES, Tiling, tiling_of
+from samebits.precedents import chosen, current, least, varies, wanted
 from samebits.runtime.views import View
 
 Shape = tuple[int, ...]
@@ -31,6 +32,8 @@ _ONE_LAUNCH = {SIMD_WORKERS: 1 << 17, SIMT_GROUPS: 8192}
 _LEAST_GROUP_TERMS = 1 << 13  # on a CPU
 # A GPU starts groups more slowly than they fold short lines.
 _MOST_GPU_TEAMS = 1 << 15
+# Lines whose length varies get the kernels that suit this length, and their totals those for this many.
+_TYPICAL_LENGTH, _TYPICAL_CHUNKS = 1 << 16, 256
 
 
 class Lines(NamedTuple):
@@ -41,6 +44,7 @@ class Lines(NamedTuple):
     folded: Shape
     length: int
     side_by_side: bool  # whether neighbouring threads should take neighbouring lines
+    are_totals: bool = False
 
     def of(self, view: View) -> View:
         return view.transpose(self.order).reshape(self.kept + self.folded, copy=False)
@@ -51,7 +55,7 @@ class Lines(NamedTuple):
 
     def of_chunks(self, chunks: int) -> Lines:
         """The lines of these lines' partial totals."""
-        return self._replace(folded=(chunks,), length=chunks)
+        return self._replace(folded=(chunks,), length=chunks, are_totals=True)
 
 
 def lines_of(
@@ -64,9 +68,10 @@ def lines_of(
 ) -> Lines:
     """`views` have one shape, with no extent of 0. Unless `any_order`, lines take `axes` in C order."""
     strides = [view.strides for view in views]
-    return _lines(
+    lines = _lines(
         execution, views[0].shape, axes, any_order, result if result is None else result.strides, *strides
     )
+    return lines._replace(side_by_side=_stays_side_by_side(execution, lines.kept, lines.side_by_side))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -94,7 +99,7 @@ def _lines(
     length = math.prod(map(extent, folded))
     wide = [run for run in kept if extent(run) >= FEWEST_LINES[execution]]
     along = step(folded[-1][-1]) if folded else 0
-    side_by_side = bool(wide) and lies_side_by_side(
+    side_by_side = bool(wide) and _lies_side_by_side(
         execution, extent(wide[-1]), length, step(wide[-1][-1]), along
     )
     if wide:
@@ -108,6 +113,21 @@ def _lines(
 
 def lies_side_by_side(execution: Execution, lines: int, length: int, across: int, along: int) -> bool:
     """`across` is the stride between lines, and `along` that between a line's terms."""
+    typical = _TYPICAL_LENGTH if varies(length) else length
+    return _stays_side_by_side(
+        execution, (lines,), _lies_side_by_side(execution, lines, typical, across, along)
+    )
+
+
+def _stays_side_by_side(execution: Execution, kept: Shape, own: bool) -> bool:
+    """At other sizes too. A CPU needs enough lines to fill a vector."""
+    fewest = FEWEST_LINES[execution] if execution is SIMD_WORKERS else 0
+    return bool(kept) and wanted(
+        "side by side", own and least(kept[-1]) >= fewest, is_valid=kept[-1] >= fewest
+    )
+
+
+def _lies_side_by_side(execution: Execution, lines: int, length: int, across: int, along: int) -> bool:
     return lines >= FEWEST_LINES[execution] and (length < _SHORTEST_LINE or abs(across) < abs(along))
 
 
@@ -134,30 +154,48 @@ class Split(NamedTuple):
     tasks: int
     groups: int
     group_size: int
+    has_totals: bool  # whether the chunks' totals are folded afterwards, as they must be if there are several
 
 
 def split_of(call: Call, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
-    return _split(call.capabilities, fold, lines, itemsize, job)
+    split = functools.partial(_split, call.capabilities, fold, itemsize, job)
+    if not current():
+        return split(lines)
+    length = (
+        _TYPICAL_CHUNKS if lines.are_totals else _TYPICAL_LENGTH if varies(lines.length) else lines.length
+    )
+    name = job, itemsize, fold.dtype, fold.by_tree, fold.serial, lines.side_by_side, lines.are_totals
+
+    def fits(old: Split) -> bool:
+        return not old.tiling or lines.length < 1 << old.tiling.levels
+
+    return split(lines, chosen(name, split(lines._replace(length=max(length, lines.length))), fits))
 
 
 @functools.lru_cache(maxsize=1024)
-def _split(capabilities: Capabilities, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
+def _split(
+    capabilities: Capabilities, fold: Fold, itemsize: int, job: Job, lines: Lines, like: Split | None = None
+) -> Split:
+    """It needs no other kernels than the split that it is `like`."""
     execution, workers = capabilities.execution, capabilities.compute_units
     length, count, scans = lines.length, math.prod(lines.kept), job == "scan"
     in_panels = execution is SIMD_WORKERS and lines.side_by_side and job == "reduce"
     if lines.side_by_side or fold.serial:
         tiling, group_size = _thread_tiling(execution, lines)
+        if like and like.tiling:
+            tiling, group_size = like.tiling, like.group_size
         at_once = columns.PANEL_BYTES // max(fold.dtype.itemsize, 4) if in_panels else group_size
         teams = math.prod(lines.kept[:-1]) * -(-math.prod(lines.kept[-1:]) // at_once)
         pieces = capabilities.saturating_threads // group_size
         kept_bytes = 16 if job == "find" else fold.dtype.itemsize
-        least = 128 * max(kept_bytes // itemsize, 1)  # keeps the totals under 1% of the input
-        is_enough = length < 4 * least
+        fewest = 128 * max(kept_bytes // itemsize, 1)  # keeps the totals under 1% of the input
+        is_enough = length < 4 * fewest
     else:
         tiling = _team_tiling(
             execution, max(itemsize, fold.dtype.itemsize) if scans else itemsize, length, scans
         )
-        teams, group_size, least = count, tiling.lanes, _LEAST_TERMS[execution]
+        tiling = like.tiling if like and like.tiling else tiling
+        teams, group_size, fewest = count, tiling.lanes, _LEAST_TERMS[execution]
         pieces = capabilities.saturating_threads // _GPU_THREADS_PER_PIECE
         is_enough = length <= _ONE_LAUNCH[execution]
     if execution is SIMD_WORKERS:  # a scan in chunks reads its input twice
@@ -168,23 +206,23 @@ def _split(capabilities: Capabilities, fold: Fold, lines: Lines, itemsize: int, 
             or count * length <= _ONE_LAUNCH[SIMD_WORKERS]
         )
     span = length
-    if not (is_enough or fold.serial or 2 * teams > pieces):
-        span = _power_of_two(max(length * teams // pieces, least))
+    if not (is_enough or (like and not like.has_totals) or fold.serial or 2 * teams > pieces):
+        span = _power_of_two(max(length * teams // pieces, fewest))
     if in_panels and fold.by_tree:
         span = min(span, columns.MOST_ROWS)
     if job == "find":
         span = min(span, find.MOST_TERMS)
     chunks = -(-length // span)
-    tasks = teams * chunks
+    tasks, has_totals = teams * chunks, chunks > 1 or bool(like and like.has_totals and not lines.are_totals)
     if in_panels:
-        return Split(None, span, chunks, tasks, min(tasks, pieces), columns.LANES)
+        return Split(None, span, chunks, tasks, min(tasks, pieces), columns.LANES, has_totals)
     most_teams = (
         _MOST_GPU_TEAMS
         if execution is SIMT_GROUPS
         else min(4 * pieces, -(-count * length // _LEAST_GROUP_TERMS))
     )
     groups = tasks if tiling.lanes == 1 else min(tasks, most_teams)
-    return Split(tiling, -(-span // tiling.block), chunks, tasks, groups, group_size)
+    return Split(tiling, -(-span // tiling.block), chunks, tasks, groups, group_size, has_totals)
 
 
 def _team_tiling(execution: Execution, itemsize: int, length: int, scans: bool) -> Tiling:
@@ -218,5 +256,5 @@ def chunk_totals(call: Call, dtype: np.dtype[Any], lines: Lines, chunks: int) ->
     return call.scratch((chunks, *lines.kept), dtype).transpose(*range(1, len(lines.kept) + 1), 0)
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()

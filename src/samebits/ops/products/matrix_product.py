@@ -25,6 +25,7 @@ from samebits.ops.products.kernels.matmul import (
 )
 from samebits.ops.products.operands import FusedMatrices, Product, has_packed_rows, is_column_major
 from samebits.ops.replay import replayed
+from samebits.precedents import chosen, varies
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
 
@@ -81,9 +82,8 @@ def write_gram_matrix(call: Call, a: View | FusedArray, out: View) -> None:
     matrices = _matrices(a)
     out = out.mT if is_column_major(out) else out  # or the kernels would turn it, and fill the other half
     # Where a GPU has threads to spare, the chains' length sets the time.
-    is_halved = (
-        call.execution is SIMD_WORKERS or out.size >= _HALVED_WAVES * call.capabilities.saturating_threads
-    )
+    is_large = out.size >= _HALVED_WAVES * call.capabilities.saturating_threads
+    is_halved = call.execution is SIMD_WORKERS or chosen("halved", is_large)
     _multiply(call, Product(matrices, matrices.mT, out, UPPER if is_halved else WRITE))
     if is_halved:
         call.launch(mirror, out, threads=(prod(out.shape[:-2]), *out.shape[-2:]))
@@ -156,7 +156,8 @@ def _with_fewest_axes(product: Product) -> Product:
 def _multiply(call: Call, product: Product) -> None:
     given, product = product, _with_fewest_axes(product) if len(product.out.shape) > 2 else product
     (height, width), length = product.out.shape[-2:], product.a.shape[-1]
-    if length == 0 or (length < _SHORT_CHAIN and min(height, width) < _SHORT_CHAIN):
+    is_short = [extent < _SHORT_CHAIN and not varies(extent) for extent in (length, height, width)]
+    if length == 0 or chosen("short chains", is_short[0] and any(is_short[1:])):
         _multiply_plainly(call, product)
     elif product.out.dtype.kind == "c":
         _multiply_as_real(call, given)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import gcd, prod
+from typing import NamedTuple
 
 from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.products.kernels import matmul_cpu as kernels
 from samebits.ops.products.kernels.matmul import ADD, CONSUME, UPPER
-from samebits.ops.products.operands import Product, has_packed_rows, is_column_major
+from samebits.ops.products.operands import Extents, Product, has_packed_rows, is_column_major
+from samebits.precedents import is_rehearsal, quickest, varies, wanted
 
 _FEW_ROWS = 8
 _FEWEST_LANES = 4
@@ -23,32 +26,74 @@ _SMALL_PANELS, _SMALL_SIDE = 4, 128
 # In links: what pays for waking a worker, and for clearing a group's memory.
 _WORK_TO_WAKE, _GROUP_WORK = 1 << 19, 1 << 24
 _MOST_GROUPS_EACH = 32
+_WORK_FOR_A_KERNEL = 1 << 17  # at the least sizes, if they are to have one of their own
+
+
+class _Method(NamedTuple):
+    """A kernel, with what is compiled into it."""
+
+    launch: Callable[..., None]
+    lanes: int  # No product that it takes is narrower.
+    rows: int = 0
+    strips: int = 0
 
 
 def multiply(call: Call, product: Product) -> None:
+    product = product.oriented(max(2 * call.capabilities.vector_bytes // product.out.itemsize, _FEW_ROWS + 1))
+    extents = Extents.of(product.a, product.out)
+    own = _method(call, product, extents)
+    family = _family(call, product, extents) if is_rehearsal() else [own]
+
+    def rank(method: _Method) -> tuple[bool, bool, bool]:
+        return (
+            method.lanes > extents.width,
+            method.launch is not own.launch,
+            method.launch is not _multiply_packed,
+        )
+
+    for method in quickest(("method", product.out.itemsize, is_column_major(product.b)), family, rank):
+        method = method if method.lanes <= extents.width else own
+        method.launch(call, product, method)
+
+
+def _method(call: Call, product: Product, extents: Extents) -> _Method:
     vector_bytes, size = call.capabilities.vector_bytes, product.out.itemsize
-    lanes = 2 * vector_bytes // size
-    product = product.oriented(max(lanes, _FEW_ROWS + 1))
-    height, width = product.out.shape[-2:]
+    lanes, (_, height, width, length) = 2 * vector_bytes // size, extents
     while lanes > max(width, _FEWEST_LANES):
         lanes //= 2
-    is_row_major = not is_column_major(product.b)
-    strips = _STREAMED_STRIPS if height > _STRIP_ROWS and prod(product.b.shape[-2:]) >= _UNCACHED else 1
+    is_row_major, rows = not is_column_major(product.b), 1 if height == 1 else _STRIP_ROWS
+    is_uncached = length * width >= _UNCACHED and (height > _STRIP_ROWS or varies(product.out.shape[-2]))
+    strips = _STREAMED_STRIPS if is_uncached else 1
     if height <= _FEW_ROWS and not is_row_major and width >= kernels.SQUARE_SIDE:
-        _multiply_transposing(call, product)
-    elif width < lanes or (height <= 3 and not is_row_major):
-        groups = product.matrices, cdiv(width, kernels.DOT_COLUMNS), height
-        call.launch(kernels.multiply_by_dots, *product.arguments, groups=groups, group_size=(1, 1, 1))
-    elif height <= max(_FEW_ROWS, strips * _STRIP_ROWS) and is_row_major:
-        _multiply_streaming(call, product, lanes, strips)
-    else:
-        rows = 12 if vector_bytes == 64 and size == 4 else 6  # two registers each, of 32 or 16
-        _multiply_packed(call, product, rows, lanes)
+        return _Method(_multiply_transposing, kernels.SQUARE_SIDE, rows)
+    if width < lanes or (height <= 3 and not is_row_major):
+        return _Method(_multiply_by_dots, 1)
+    if height <= max(_FEW_ROWS, strips * _STRIP_ROWS) and is_row_major:
+        return _Method(_multiply_streaming, lanes, rows, strips)
+    rows = 12 if vector_bytes == 64 and size == 4 else 6  # two registers each, of 32 or 16
+    return _Method(_multiply_packed, lanes, rows)
 
 
-def _multiply_transposing(call: Call, product: Product) -> None:
-    (height, width), lanes = product.out.shape[-2:], kernels.SQUARE_SIDE
-    rows = 1 if height == 1 else _STRIP_ROWS
+def _family(call: Call, product: Product, extents: Extents) -> list[_Method]:
+    """For large sizes; for the narrowest, if those need one; and for few rows, if packing b would be slow."""
+    samples = extents.samples()
+    large, small = (_method(call, product, each) for each in (max(samples, key=prod), samples[-1]))
+    if large.lanes > extents.width:  # The rehearsal is too narrow for it.
+        large = _method(call, product, extents)
+    if samples[-1].width < large.lanes:
+        return [large, _Method(_multiply_by_dots, 1)]
+    is_heavy = small.launch is not large.launch and prod(samples[-1]) >= _WORK_FOR_A_KERNEL
+    return [large, small] if is_heavy else [large]
+
+
+def _multiply_by_dots(call: Call, product: Product, _: _Method) -> None:
+    height, width = product.out.shape[-2:]
+    groups = product.matrices, cdiv(width, kernels.DOT_COLUMNS), height
+    call.launch(kernels.multiply_by_dots, *product.arguments, groups=groups, group_size=(1, 1, 1))
+
+
+def _multiply_transposing(call: Call, product: Product, method: _Method) -> None:
+    (height, width), (_, lanes, rows, _) = product.out.shape[-2:], method
     apart = cdiv(width, lanes) | 1  # an odd stride spreads the columns over a cache's sets
     groups = product.matrices * cdiv(height, rows) * apart
     call.launch(
@@ -56,9 +101,8 @@ def _multiply_transposing(call: Call, product: Product) -> None:
     )
 
 
-def _multiply_streaming(call: Call, product: Product, lanes: int, strips: int) -> None:
-    height, width = product.out.shape[-2:]
-    rows = 1 if height == 1 else _STRIP_ROWS
+def _multiply_streaming(call: Call, product: Product, method: _Method) -> None:
+    (height, width), (_, lanes, rows, strips) = product.out.shape[-2:], method
     down = product.matrices * cdiv(height, strips * rows)
     shares = cdiv(call.capabilities.compute_units, down)
     columns = _even_share(width, lanes, kernels.STREAM_PANELS[rows], shares)
@@ -69,7 +113,9 @@ def _multiply_streaming(call: Call, product: Product, lanes: int, strips: int) -
 
 def _packing(product: Product, rows: int) -> kernels.Packing:
     turns, size = (is_column_major(product.a), is_column_major(product.b)), product.out.itemsize
-    if max(product.b.shape[-2:]) <= _SMALL_SIDE:  # clearing the memory for large blocks would take too long
+    # Clearing the memory for large blocks would take too long.
+    sides = product.b.shape[-2:]
+    if wanted("small blocks", not any(map(varies, sides)), is_valid=max(sides) <= _SMALL_SIDE):
         return kernels.Packing(rows, _SMALL_PANELS, _SMALL_SIDE, kernels.NOWHERE, *turns)
     panels, waits = _PANELS[size], kernels.IN_OUT
     if product.mode in (ADD, CONSUME) or not has_packed_rows(product.out):
@@ -78,7 +124,8 @@ def _packing(product: Product, rows: int) -> kernels.Packing:
     return kernels.Packing(rows, panels, _PANEL_BYTES // size, waits, *turns)
 
 
-def _multiply_packed(call: Call, product: Product, rows: int, lanes: int) -> None:
+def _multiply_packed(call: Call, product: Product, method: _Method) -> None:
+    _, lanes, rows, _ = method
     (height, width), packing = product.out.shape[-2:], _packing(product, rows)
     columns = _even_share(width, lanes, packing.panels, 1)
     across = product.matrices * cdiv(width, columns)

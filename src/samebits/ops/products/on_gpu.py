@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,12 @@ from samebits.frontend.builtins.language import cdiv
 from samebits.ir.types import F64, I8
 from samebits.ops.calls import Call
 from samebits.ops.products import tensor_cores
+from samebits.ops.products.families import tiles_for
 from samebits.ops.products.kernels import matmul_gpu as kernels
 from samebits.ops.products.kernels.matmul import UPPER, multiply_plainly
 from samebits.ops.products.kernels.matmul_gpu import QUAD, BlockTiling, NarrowTiling
-from samebits.ops.products.operands import FusedMatrices, Product, has_packed_rows, is_column_major
+from samebits.ops.products.operands import Extents, FusedMatrices, Product, has_packed_rows, is_column_major
+from samebits.precedents import chosen, varies, wanted
 from samebits.runtime.views import View
 
 Tiling = BlockTiling | NarrowTiling
@@ -64,23 +67,25 @@ def multiply(call: Call, product: Product) -> None:
     product = product.oriented(64)
     (height, width), length = product.out.shape[-2:], product.a.shape[-1]
     suits_tensor_cores = not product.is_fused and product.a.dtype in (I8.dtype, F64.dtype)
-    if height <= _SHORT_CHAIN and length < _LONG_CHAIN:
+    is_small = height <= _SHORT_CHAIN and length < _LONG_CHAIN and not (varies(height) or varies(length))
+    if chosen("small product", is_small):
         call.launch(multiply_plainly, *product.arguments, threads=(product.matrices, height, width))
     elif not (suits_tensor_cores and tensor_cores.multiply(call, *product)):
-        _launch(call, product, _quickest(call, product))
+        extents, name = Extents.of(product.a, product.out), ("tiling", product.out.itemsize)
+        for tiling in tiles_for(name, extents, _tilings_for(call, product), partial(_time_of, call, product)):
+            _launch(call, product, tiling)
 
 
-def _tiles(product: Product, tiling: Tiling) -> int:
-    height, width = product.out.shape[-2:]
-    return int(product.matrices * cdiv(height, tiling.height) * cdiv(width, tiling.width))
+def _tiles(extents: Extents, tiling: Tiling) -> int:
+    return int(extents.matrices * cdiv(extents.height, tiling.height) * cdiv(extents.width, tiling.width))
 
 
-def _quickest(call: Call, product: Product) -> Tiling:
-    length, has_reader = product.a.shape[-1], any(isinstance(x, FusedMatrices) for x in product[:2])
+def _tilings_for(call: Call, product: Product) -> list[Tiling]:
+    has_reader = any(isinstance(x, FusedMatrices) for x in product[:2])
 
     def suits(tiling: Tiling) -> bool:
         if isinstance(tiling, NarrowTiling):
-            return bool(length >= _LONG_CHAIN)
+            return bool(product.a.shape[-1] >= _LONG_CHAIN)
         return not has_reader or tiling.height * tiling.width <= _LARGEST_FOR_READERS
 
     def fits(tiling: Tiling) -> bool:
@@ -89,20 +94,21 @@ def _quickest(call: Call, product: Product) -> Tiling:
         elements = 2 * sum(tiling.depth * side + QUAD * max(tiling.depth, side) for side in sides)
         return call.capabilities.suits_group(tiling.threads, elements * product.out.itemsize)
 
-    def time_of(tiling: Tiling) -> float:
-        # Starting and ending take as long as some more links, the more for a deep slab or a large tile.
-        links: int = length + _SHORT_CHAIN + max(tiling.depth, tiling.height * tiling.width // 512)
-        return links * _time_of_link(call, product, tiling)
-
     suited = list(filter(suits, _TILINGS[product.out.itemsize]))
-    return min(list(filter(fits, suited)) or suited, key=time_of)
+    return list(filter(fits, suited)) or suited
 
 
-def _time_of_link(call: Call, product: Product, tiling: Tiling) -> float:
+def _time_of(call: Call, product: Product, extents: Extents, tiling: Tiling) -> float:
+    # Starting and ending take as long as some more links, the more for a deep slab or a large tile.
+    links: int = extents.length + _SHORT_CHAIN + max(tiling.depth, tiling.height * tiling.width // 512)
+    return links * _time_of_link(call, product, extents, tiling)
+
+
+def _time_of_link(call: Call, product: Product, extents: Extents, tiling: Tiling) -> float:
     """On the multiprocessor with the most tiles."""
-    tiles, (alone, crowded) = _tiles(product, tiling), _TILINGS[product.out.itemsize][tiling]
+    tiles, (alone, crowded) = _tiles(extents, tiling), _TILINGS[product.out.itemsize][tiling]
     if product.mode == UPPER:
-        diagonal = product.matrices * cdiv(product.out.shape[-1], min(tiling.height, tiling.width))
+        diagonal = extents.matrices * cdiv(extents.width, min(tiling.height, tiling.width))
         tiles = (tiles + diagonal) // 2
     sides = (product.a, tiling.height), (product.b, tiling.width)
     reading = _SINGLE_LOAD_TIME * sum(side for x, side in sides if not _has_quads(x))
@@ -113,7 +119,7 @@ def _time_of_link(call: Call, product: Product, tiling: Tiling) -> float:
 def _launch(call: Call, product: Product, tiling: Tiling) -> None:
     a, b, *_ = by_links = product._replace(a=product.a.mT)
     lies = _lie(a) if tiling.height >= QUAD else kernels.ALONG_K, _lie(b)
-    sizes = {"groups": _tiles(product, tiling), "group_size": tiling.threads}
+    sizes = {"groups": _tiles(Extents.of(product.a, product.out), tiling), "group_size": tiling.threads}
     if isinstance(tiling, NarrowTiling):
         call.launch(kernels.multiply_narrow, *by_links.arguments, _pairs(b), tiling, *lies, **sizes)
     else:
@@ -123,7 +129,7 @@ def _launch(call: Call, product: Product, tiling: Tiling) -> None:
 def _lie(x: View | FusedMatrices) -> int:
     if is_column_major(x):
         return kernels.ALONG_K
-    return kernels.ALONG_ROWS if _has_quads(x) else kernels.ALONG_RAGGED_ROWS
+    return kernels.ALONG_ROWS if wanted("quads", True, is_valid=_has_quads(x)) else kernels.ALONG_RAGGED_ROWS
 
 
 def _has_quads(x: View | FusedMatrices) -> bool:
@@ -135,10 +141,7 @@ def _pairs(b: View | FusedMatrices) -> View | None:
     if isinstance(b, FusedMatrices) or b.itemsize != 2:
         return None
     lines = b.mT if is_column_major(b) else b
-    if (
-        not has_packed_rows(lines)
-        or lines.shape[-1] % (2 * QUAD)
-        or any(step % 4 for step in lines.strides[:-1])
-    ):
+    is_ragged = lines.shape[-1] % (2 * QUAD) or any(step % 4 for step in lines.strides[:-1])
+    if not wanted("pairs", True, is_valid=has_packed_rows(lines) and not is_ragged):
         return None
     return lines.view(np.uint32).mT if lines is not b else lines.view(np.uint32)

@@ -10,7 +10,10 @@ import numpy as np
 from samebits.frontend import ConstArg
 from samebits.ops.calls import FusedArray
 from samebits.ops.products.kernels.fused import FusedArgument
+from samebits.precedents import chosen, least, varies
 from samebits.runtime.views import View, view_in
+
+_SHRINKINGS = 0, -1 / 4, 1 / 3, 2 / 3, 1  # as powers of the greatest
 
 
 class FusedMatrices(NamedTuple):
@@ -77,8 +80,35 @@ class Product(NamedTuple):
     def oriented(self, least_width: int) -> Product:
         """With its long side as the columns if it is narrow, and else with the rows of `out` along memory."""
         height, width = self.out.shape[-2:]
-        turn = width < height if min(height, width) < least_width else is_column_major(self.out)
-        return self.transposed() if turn else self
+        is_narrow = any(extent < least_width and not varies(extent) for extent in (height, width))
+        turn = is_column_major(self.out)
+        if is_narrow:
+            turn = (varies(width), width) < (varies(height), height)
+        elif min(least(height), least(width)) < least_width <= max(least(height), least(width)):
+            turn = least(width) < least(height)
+        return self.transposed() if chosen("turned", turn) else self
+
+
+class Extents(NamedTuple):
+    """Of a product."""
+
+    matrices: int
+    height: int
+    width: int
+    length: int
+
+    @staticmethod
+    def of(a: View | FusedMatrices, out: View | FusedMatrices) -> Extents:
+        *batch, height, width = out.shape
+        return Extents(prod(batch), height, width, a.shape[-1])
+
+    def samples(self) -> list[Extents]:
+        """In a rehearsal: these, and those at larger and smaller sizes, down to the least."""
+        ratios = [least(each) / each for each in self]
+        return [
+            Extents(*(round(each * ratio**power) for each, ratio in zip(self, ratios, strict=True)))
+            for power in _SHRINKINGS
+        ]
 
 
 def is_column_major(x: View | FusedMatrices) -> bool:

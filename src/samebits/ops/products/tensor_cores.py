@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from math import prod
 
 import numpy as np
@@ -16,8 +16,11 @@ from samebits.ir.nodes import Tile
 from samebits.ir.samples import hard_factors
 from samebits.ir.types import F64, I8, Type
 from samebits.ops.calls import Call
+from samebits.ops.products.families import tiles_for
 from samebits.ops.products.kernels import matmul_tiles as kernels
 from samebits.ops.products.kernels.matmul import WRITE
+from samebits.ops.products.operands import Extents
+from samebits.precedents import chosen, suspended, wanted
 from samebits.runtime import views
 from samebits.runtime.launch import handled_by
 from samebits.runtime.views import View, element_type
@@ -38,6 +41,7 @@ _F64_TILES = {
     Tile(32, 32, 16, 16, 256, 3): 0.66,
     Tile(16, 32, 16, 8, 512, 4): 0.4,
 }
+_BYTES_PER_NANOSECOND = 5000, 1600  # of k, times outputs: on one multiprocessor, and there in f64
 _SLABS_TO_START = 2  # whose time a tile takes before its first product
 
 
@@ -46,32 +50,29 @@ def multiply(call: Call, a: View, b: View, out: View, mode: int) -> bool:
     type_ = element_type(a.dtype)
     if call.execution is not SIMT_GROUPS or type_ not in call.capabilities.tile_types or a.dtype != b.dtype:
         return False
-    tile = _quickest_tile(call, type_, out, a.shape[-1])
-    if not agrees(call.device, type_, tile):
-        return False
+    extents, speeds = Extents.of(a, out), _F64_TILES if type_ is F64 else _TILES
+    family = tiles_for(("tile", type_), extents, speeds, partial(_time_of, call, type_))
+    with suspended():
+        if not all(agrees(call.device, type_, tile) for tile in family):
+            return False
     a, b = _in_vectors(call, "left", a), _in_vectors(call, "right", b.mT)
     # Copies that bypass the first-level cache are slow where lines start in the middle of a sector.
-    if type_ is not F64 and max(map(abs, b.strides[-2:])) % _SECTOR_BYTES:
-        tile = tile._replace(is_cached=True)
-    call.launch(
-        kernels.multiply_tiles, a, b, out, mode, tile, groups=_count(tile, out), group_size=tile.threads
-    )
+    is_cached = chosen("cached", type_ is not F64 and max(map(abs, b.strides[-2:])) % _SECTOR_BYTES > 0)
+    for tile in family:
+        sizes = {"groups": _count(tile, extents), "group_size": tile.threads}
+        call.launch(kernels.multiply_tiles, a, b, out, mode, tile._replace(is_cached=is_cached), **sizes)
     return True
 
 
-def _count(tile: Tile, out: View) -> int:
-    return int(prod(out.shape[:-2]) * prod(cdiv(out.shape[-2:], (tile.height, tile.width))))
+def _count(tile: Tile, extents: Extents) -> int:
+    return int(extents.matrices * cdiv(extents.height, tile.height) * cdiv(extents.width, tile.width))
 
 
-def _quickest_tile(call: Call, type_: Type, out: View, length: int) -> Tile:
-    speeds = _F64_TILES if type_ is F64 else _TILES
-
-    def time_of(tile: Tile) -> float:
-        turns: int = cdiv(_count(tile, out), call.capabilities.compute_units)
-        slabs: int = cdiv(length * type_.size, tile.depth_bytes) + _SLABS_TO_START
-        return turns * tile.height * tile.width * slabs * tile.depth_bytes / speeds[tile]
-
-    return min(speeds, key=time_of)
+def _time_of(call: Call, type_: Type, extents: Extents, tile: Tile) -> float:
+    turns: int = cdiv(_count(tile, extents), call.capabilities.compute_units)
+    slabs: int = cdiv(extents.length * type_.size, tile.depth_bytes) + _SLABS_TO_START
+    speed = (_F64_TILES if type_ is F64 else _TILES)[tile] * _BYTES_PER_NANOSECOND[type_ is F64]
+    return turns * tile.height * tile.width * slabs * tile.depth_bytes / speed
 
 
 @cache
@@ -101,7 +102,8 @@ def _has_vectors(x: View) -> bool:
 def _in_vectors(call: Call, purpose: str, x: View) -> View:
     """`x`, or a copy if narrow elements would be loaded one by one. Bytes must lie along k, the last axis."""
     is_bytes = x.itemsize == 1
-    if x.itemsize == F64.size or _has_vectors(x) or (_has_vectors(x.mT) and not is_bytes):
+    suits = x.itemsize == F64.size or _has_vectors(x) or (_has_vectors(x.mT) and not is_bytes)
+    if wanted("in vectors", True, is_valid=suits):
         return x
     distinct = x[tuple(slice(None if stride else 1) for stride in x.strides[:-2])]
     if abs(x.strides[-2]) >= abs(x.strides[-1]) or x.shape[-2] == 1:

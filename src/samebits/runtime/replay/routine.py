@@ -12,6 +12,7 @@ from samebits.backends.script import Replay, Script, Straight, steps_of
 from samebits.errors import Error
 from samebits.ir.types import Type
 from samebits.locking import Lock
+from samebits.precedents import current
 from samebits.runtime import views
 from samebits.runtime.launch import HANDLER
 from samebits.runtime.recorder import RECORDER
@@ -81,6 +82,12 @@ class Routine:
                 replay(given, times, start, origin)
                 self._replay = replay
 
+    def prepare(self) -> None:
+        """Compile now, instead of at the first run."""
+        with self._lock:
+            self._replay = self._replay or self._prepare()
+            self._release_when_idle_if_large(self._replay)
+
     @contextmanager
     def _in_use(self) -> Iterator[None]:
         with self._lock:
@@ -111,6 +118,7 @@ class Routine:
         nodes, variables, *_ = self._script
         if self._is_remote and variables and len(nodes) == 1 and isinstance(nodes[0], Straight):
             steps = list(steps_of(nodes))
-            if len(steps) <= _MOST_DIRECT_STEPS and all(step.call < 0 for step in steps):
+            # Where sizes vary, a graph would mostly serve too few runs to repay building it.
+            if (len(steps) <= _MOST_DIRECT_STEPS or current()) and all(step.call < 0 for step in steps):
                 return direct_replay(self._device, steps)
         return self._device.prepare_script(self._script)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from samebits.ir.nodes import Const
 from samebits.ir.types import I64, Type
+from samebits.precedents import current, is_rehearsal
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.tape.buffers.templates import BY_RECIPROCAL, RECIPROCAL_ONE, Instance, Template
 from samebits.tape.fusion.terms import TermKind
@@ -68,7 +69,7 @@ def is_as_fast_unknown(op: str, position: int, constant: Const) -> bool:
     return constant.type.is_integer and op in _ON_INDICES and abs(constant.integer) < _LARGEST
 
 
-class _Precedent(NamedTuple):
+class _History(NamedTuple):
     """What the earlier tapes of a site have shown."""
 
     blanks: Sequence[Blank]
@@ -76,7 +77,7 @@ class _Precedent(NamedTuple):
     bindings: tuple[Binding, ...] = ()
 
 
-_precedents: BoundedCache[_Precedent] = BoundedCache(1024)
+_histories: BoundedCache[_History] = BoundedCache(1024)
 
 
 def bind(
@@ -86,8 +87,10 @@ def bind(
 
     Integers of one family share an argument if they move together, within `reach` of each other.
     """
-    key = site, *map(_worth_a_kernel, blanks, columns)
-    blanks, earlier, before = _precedents.get(key) or _Precedent(blanks, [()] * len(blanks))
+    precedent = current()
+    key = (site, len(blanks)) if precedent else (site, *map(_worth_a_kernel, blanks, columns))
+    history = precedent.memory.get(key) if precedent else _histories.get(key)
+    blanks, earlier, before = history or _History(blanks, [()] * len(blanks))
     every = [(*old, *new) for old, new in zip(earlier, columns, strict=True)]
     changes = [column.count(column[0]) < len(column) for column in every]
     floats = {
@@ -104,9 +107,11 @@ def bind(
         bindings, arguments = _shared(
             [each._replace(family=0) for each in blanks], every, changes, I64.highest
         )
-    if bindings != before:
+    if precedent and (bindings != before or is_rehearsal()):
+        precedent.memory[key] = _History(blanks, every, bindings)
+    elif bindings != before:
         kept = [(*old, new[0], new[-1]) for old, new in zip(earlier, columns, strict=True)]
-        _precedents.put(key, _Precedent(blanks, kept, bindings))
+        _histories.put(key, _History(blanks, kept, bindings))
     return bindings, [(type_, numbers[len(earlier[0]) :]) for type_, numbers in arguments]
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from math import prod
 
+from samebits.precedents import chosen, current
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.places import Places
 from samebits.tape.buffers.schedule import FusedEnd, UnfusedKernels
@@ -94,10 +95,9 @@ class Overwriting(Places):
         """Launch a primitive that has `Ends`."""
         node, operands, readers = task.node.operands[0], [], list[FusedEnd | None]()
         assert isinstance(node, nodes.PrimitiveCall)
-        is_tiled = self._schedule.options.ends_of(node).is_tiled
         for position, operand in enumerate(node.operands):
             own = task.readers.get(position)
-            place = (self._strided(own) if is_tiled else None) if own else self._in_memory(operand)
+            place = (self._strided(own) if task.is_tiled else None) if own else self._in_memory(operand)
             if place:
                 operands.append(place)
                 readers.append(None)
@@ -122,7 +122,7 @@ class Overwriting(Places):
     def _rows_at_once(self, group: Group, loads: list[Term], stores: list[Term]) -> int:
         """How many positions on the first axis fill the caches, if threads look no further back; else 0."""
         options, domain = self._schedule.options, group.tasks[0].domain
-        if not (options.is_simd and domain):
+        if not (options.is_simd and domain) or current():  # the number of pieces would follow the sizes
             return 0
         row_bytes = prod(domain[1:]) * sum(store.type.size for store in stores)
         if domain[0] * row_bytes < _UNCACHED_BYTES:
@@ -170,7 +170,7 @@ class Overwriting(Places):
             for place in places
             if place
             and place.allocation not in self._schedule.given
-            and place.allocation.nbytes >= _REUSED_BYTES
+            and chosen("spent", place.allocation.nbytes >= _REUSED_BYTES)
         ]
 
     def _output_place(

@@ -10,6 +10,7 @@ from math import prod
 from typing import Any
 
 from samebits.ir.types import Type
+from samebits.precedents import chosen
 from samebits.tape.buffers.liveness import Liveness
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.schedule import Item, Schedule
@@ -136,7 +137,8 @@ class Places:
         """Meanwhile, small arrays that a CPU's vectors would often cross lie in transposed copies."""
         before: dict[Node, Place] = {}
         options, threads = self._schedule.options, prod(domain)
-        if options.is_simd and options.fused and threads >= _FEWEST_THREADS and domain[-1] >= _FEWEST_LANES:
+        is_large = threads >= _FEWEST_THREADS and domain[-1] >= _FEWEST_LANES
+        if options.is_simd and options.fused and domain and chosen("repacks", is_large):
             lane = self._terms.positions(domain)[-1]
             for node, load in {load.data: load for load in loads}.items():
                 place, walked = self._places[node], [dict(parts_of(at)[1]) for at in load.args]
@@ -144,8 +146,8 @@ class Places:
                 own = {term for term in reachable(load.args) if term.kind is TermKind.POSITION}
                 reuse = threads // prod(domain[position.data] for position in own)
                 is_crossed = len(axes) == 1 and abs(place.strides[axes[0]]) > 1
-                is_small = node.size <= threads and place.allocation not in changed
-                if is_crossed and is_small and reuse >= _LEAST_REUSE:
+                pays = node.size <= threads and reuse >= _LEAST_REUSE
+                if is_crossed and place.allocation not in changed and chosen("repacked", pays):
                     boxes = (regions.box_of(each.args, node.shape) for each in loads if each.data is node)
                     before[node], copy = place, Place.along(node.type, node.shape, axes[0])
                     self._copy(node, copy, [reduce(regions.hull, boxes)])

@@ -16,6 +16,7 @@ _SMALL_GROUP, _USUAL_GROUP, _LARGE_GROUP = 64, 512, 1024
 _MANY_ROWS = 2048
 _CPU_VECTORS = 8  # that a tree takes at a time
 _CPU_LEVELS = 16  # which serve any row that fits the cache
+_ANY_BLOCK, _ANY_LEVELS = 4, 24  # elements for each thread of a GPU; levels for 2^31 in a row
 
 
 class RowLayout(NamedTuple):
@@ -32,10 +33,22 @@ class RowLayout(NamedTuple):
     whole: int  # of the only block's vectors, how many are sure to lie inside the row
     levels: int = 0
     is_simd: bool = False
+    may_be_short: bool = False  # on a CPU: whether a run along the last axis may be less than a vector
 
     @property
     def block(self) -> int:
         return min(self.threads, SUBGROUP_SIZE) * self.run * self.vectors
+
+    def takes_any(self, length: int) -> bool:
+        """Whether it is a layout for any length, of which this is one."""
+        return self.levels == _ANY_LEVELS and length % self.run == 0 and length <= self.block << self.levels
+
+
+def layout_for_any_length(axes: int, run: int, *, is_simd: bool) -> RowLayout:
+    """`run` divides every length."""
+    if is_simd:
+        return RowLayout(axes, CPU_LANES, 1, _CPU_VECTORS, 0, _ANY_LEVELS, is_simd=True)
+    return RowLayout(axes, SUBGROUP_SIZE, run, max(_ANY_BLOCK // run, 2), 0, _ANY_LEVELS)
 
 
 def layout_for_simd(axes: int, length: int) -> RowLayout:

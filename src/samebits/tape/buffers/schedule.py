@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from samebits.precedents import chosen, varies
 from samebits.source import Span
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.templates import Instance, Template, TemplateWriter, Traversal
 from samebits.tape.fusion.lowering import folded_length
-from samebits.tape.fusion.options import Options
+from samebits.tape.fusion.options import Options, kind_of
 from samebits.tape.fusion.tasks import Task
 from samebits.tape.fusion.terms import Index, Term, TermKind, Terms, index_of
 from samebits.tape.ir import nodes
@@ -92,7 +93,8 @@ class Schedule:
 
     def has_steady_length(self, node: Node) -> bool:
         """Where a Python loop or a call changes a fold's length, unrolling would need a kernel for each."""
-        return len(self._lengths[node.span]) <= 3 and folded_length(node) not in self.options.varying
+        is_steady = len(self._lengths[node.span]) <= 3 and not varies(folded_length(node))
+        return chosen(("steady length", kind_of(node)), is_steady)
 
     def number_check(self, check: nodes.Check) -> int:
         if check not in self.checks[-1:]:

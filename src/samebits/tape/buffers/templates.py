@@ -9,20 +9,29 @@ lets merge, happens here too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
-from math import prod
+from itertools import pairwise
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from samebits.ir.types import I64, Type
+from samebits.precedents import chosen, current, fixed_factor, least, varies, wanted
 from samebits.tape.buffers.memory import Allocation, Place
-from samebits.tape.buffers.row_layouts import RowLayout, layout_for_groups, layout_for_simd
+from samebits.tape.buffers.row_layouts import (
+    RowLayout,
+    layout_for_any_length,
+    layout_for_groups,
+    layout_for_simd,
+)
+from samebits.tape.fusion.options import CPU_LANES
 from samebits.tape.fusion.terms import Term, TermKind, Terms, parts_of
 from samebits.tape.ir import functions
 from samebits.tape.ir.nodes import Shape
 
 _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
 _SHORT_ROW = 8
+_VECTOR_BYTES = 16  # of a GPU's widest access
 # A tile for an access that transposes, and the shortest row that needs one.
 _CPU_TILE, _LEAST_CROSSED_ROW = (16, 64), 256
 _GPU_TILE, _LEAST_CROSSED_GPU_ROW = (16, 8), 16
@@ -31,6 +40,7 @@ _LEAST_TILED = 1 << 16
 _WRAPS = {(-1, 0): "wrap_up", (0, 1): "wrap_down"}
 # A quotient whose second argument is `ceil(2^32 / divisor)`, which takes no division even if that varies.
 BY_RECIPROCAL, RECIPROCAL_ONE = "by_reciprocal", 1 << 32
+_ROOM_TO_GROW = 1 << 10  # times, for an index whose range varies
 _LEAST_ABREAST, _MOST_ABREAST = 64, 1024
 
 
@@ -125,18 +135,21 @@ class TemplateWriter:
             steps = self._leading_steps()
             order.sort(key=lambda axis: -abs(steps[axis]) or -I64.highest)
         axes = self._merged(order)
-        if is_free and len(axes) > 1 and self._extent(axes[-1]) < _SHORT_ROW:
+        if is_free and len(axes) > 1:
             longest = max(reversed(axes), key=lambda run: min(self._extent(run), _SHORT_ROW))
-            axes.sort(key=lambda run: run is longest)
+            longest = chosen(self._name("last axis"), longest, axes.__contains__)
+            axes.sort(key=longest.__eq__)
         if walk is Traversal.ONE_THREAD:
             return self._use(numbers, axes, range(len(axes)), is_serial=True)
         measured = range(1, len(axes) - 2)
         if walk is Traversal.ABREAST and axes and (abreast := self._abreast(axes[-1])):
             return self._use(numbers, axes, measured, tile=(abreast,), keeps_pace=True)
-        if walk is Traversal.ANY_ORDER and (across := self._across(axes, is_simd)):
+        across = self._across(axes, is_simd) if walk is Traversal.ANY_ORDER else None
+        if across := chosen(self._name("across", walk), across, [None, *axes[:-1]].__contains__):
             axes.insert(-1, axes.pop(axes.index(across)))
             height, width = _CPU_TILE if is_simd else _GPU_TILE
-            return self._use(numbers, axes, measured, tile=(min(self._extent(across), height), width))
+            height = chosen(self._name("height"), min(self._extent(across), height))
+            return self._use(numbers, axes, measured, tile=(height, width))
         return self._use(numbers, axes, measured)
 
     def _across(self, axes: list[list[int]], is_simd: bool) -> list[int] | None:
@@ -196,12 +209,21 @@ class TemplateWriter:
                 along[row[0] :] = [*[0] * row_axes, along[row[-1]]]
         self._domain = *self._domain, length
         own = [[rank], *(parts if len(parts) > 1 else ())]
-        if is_simd:
+        rows, itemsize = prod(self._domain[: row[0]]), max(moved, default=(0, 4))[1]
+        if varies(length):
+            run = gcd(fixed_factor(length), max(_VECTOR_BYTES // itemsize, 1))
+            layout = layout_for_any_length(len(own), run, is_simd=is_simd)
+        elif is_simd:
             layout = layout_for_simd(len(own), length)
         else:
             work = sum(work_of_step(step, self._steps) for step in self._steps)
-            rows, itemsize = prod(self._domain[: row[0]]), max(moved, default=(0, 4))[1]
             layout = layout_for_groups(len(own), rows, length, itemsize, work, self._sweeps(row[0]))
+        is_short = is_simd and least(self._extent(parts[-1])) < CPU_LANES
+        layout, _ = chosen(
+            self._name("row", len(own)),
+            (layout._replace(may_be_short=is_short), length),
+            lambda old: (old[1] == length or old[0].takes_any(length)) and old[0].may_be_short >= is_short,
+        )
         return self._use(numbers, kept + own, range(len(kept + own)), row_layout=layout)
 
     def _sweeps(self, kept: int) -> int:
@@ -272,11 +294,15 @@ class TemplateWriter:
                 index, period = term.args
                 if period.low == period.high > 0:
                     periods = index.low // period.low, index.high // period.low
-                    return term.args, _WRAPS.get(periods, term.data)
+                    wraps = wanted("wraps", not varies(index.high + 1), is_valid=periods in _WRAPS)
+                    return term.args, _WRAPS[periods] if wraps else term.data
             case TermKind.APPLY if term.data == "floordiv" and term.type is I64:
                 index, divisor = term.args
-                is_known = divisor.kind is TermKind.CONSTANT and 1 < divisor.low <= index.high
-                if is_known and index.low >= 0 and index.high * divisor.low < RECIPROCAL_ONE:
+                is_known = divisor.kind is TermKind.CONSTANT and 1 < divisor.low < RECIPROCAL_ONE
+                is_exact = is_known and index.low >= 0 and index.high * divisor.low < RECIPROCAL_ONE
+                growth = _ROOM_TO_GROW if varies(index.high + 1) else 1
+                pays = divisor.low <= index.high and growth * index.high * divisor.low < RECIPROCAL_ONE
+                if wanted("reciprocal", pays, is_valid=is_exact):
                     return (index, Terms().integer(-(-RECIPROCAL_ONE // divisor.low))), BY_RECIPROCAL
         return term.args, None if term.kind is TermKind.VARIABLE else term.data
 
@@ -297,14 +323,21 @@ class TemplateWriter:
 
     def _merged(self, order: list[int]) -> list[list[int]]:
         """Runs of axes that every index walks as one."""
+
+        def merge(outer: int, inner: int) -> bool:
+            return all(along[outer] == along[inner] * self._domain[inner] for along in self._forms)
+
         runs: list[list[int]] = []
         for axis in order:
-            if not runs or any(
-                along[runs[-1][-1]] != along[axis] * self._domain[axis] for along in self._forms
-            ):
+            if not (runs and merge(runs[-1][-1], axis)):
                 runs.append([])
             runs[-1].append(axis)
-        return runs
+        name = self._name("runs", *order)
+        return list(chosen(name, runs, lambda old: all(merge(*x) for run in old for x in pairwise(run))))
+
+    def _name(self, *choice: Hashable) -> Hashable:
+        """For a choice that is made of kernels with these steps."""
+        return current() and hash((*choice, *((step.kind, step.args) for step in self._steps)))
 
     def _extent(self, run: list[int]) -> int:
         return prod(self._domain[axis] for axis in run)
@@ -313,22 +346,24 @@ class TemplateWriter:
         self._blanks.append((type_, number))
         return len(self._blanks) - 1
 
-    def _factor(self, factor: int) -> int | tuple[int]:
-        return (factor,) if abs(factor) <= _LONGEST_VISIBLE_STEP else self._blank(factor)
+    def _factor(self, factor: int, name: Hashable) -> int | tuple[int]:
+        is_small = abs(factor) <= _LONGEST_VISIBLE_STEP
+        if name and factor:
+            is_small = wanted(name, not varies(abs(factor)), is_valid=is_small)
+        return (factor,) if is_small else self._blank(factor)
 
     def _use(
         self, roots: tuple[int, ...], axes: list[list[int]], measured: Sequence[int], **manner: Any
     ) -> Instance:
-        steps, extents = [], tuple(map(self._extent, axes))
+        steps, extents, name = [], tuple(map(self._extent, axes)), self._name("factor")
         for step in self._steps:
             if step.kind is TermKind.CONSTANT:
                 step = TemplateTerm(step.kind, step.type, (), self._blank(step.data, step.type))
             elif step.kind is TermKind.LINEAR:
                 addend, along, factors = step.data
-                walks = tuple([self._factor(along[run[-1]]) for run in axes])
-                step = TemplateTerm(
-                    step.kind, I64, step.args, (self._blank(addend), walks, tuple(map(self._factor, factors)))
-                )
+                walks = tuple([self._factor(along[run[-1]], name) for run in axes])
+                first, scales = self._blank(addend), tuple([self._factor(each, name) for each in factors])
+                step = TemplateTerm(step.kind, I64, step.args, (first, walks, scales))
             steps.append(step)
         known = tuple(self._blank(extents[axis]) for axis in measured)
         template = Template(

@@ -19,6 +19,7 @@ import numpy as np
 
 from samebits.backends import cache
 from samebits.ir.types import Type
+from samebits.precedents import current
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
 from samebits.runtime.views import View
@@ -35,7 +36,8 @@ _BYTES = np.dtype(np.uint8)
 def cached_plan(request: Request, make: Callable[[Request], TapePlan]) -> TapePlan:
     entry, borrowed = None, Borrowed()
     with suppress(UncacheableError):
-        entry = cache.Entry("plan", key_of(request, borrowed)) if cache.is_on() else None
+        # A plan that follows a precedent is quick to make, and may never be needed again.
+        entry = cache.Entry("plan", key_of(request, borrowed)) if cache.is_on() and not current() else None
     if entry and (content := entry.read()):
         return _Reader(content, request, borrowed).plan()
     start = time.thread_time()

@@ -64,14 +64,14 @@ def _identity(item: Any) -> Hashable:
 
 
 def key_of(request: Request, borrowed: Borrowed) -> list[str]:
-    tape, device, given, updates, fused, origin, varying = request
+    tape, device, given, updates, fused, origin = request
     layouts = [
         (each.shape, each.strides, views.is_writable(each), device.on_host or views.address_of(each) % 16)
         if isinstance(each, np.ndarray)
         else each
         for each in given
     ]
-    options = device.name, device.capabilities, FORCED_EXECUTION.get(), fused, sorted(varying)
+    options = device.name, device.capabilities, FORCED_EXECUTION.get(), fused
     borrowed.add(origin)
     return [_version(), repr((options, layouts, sorted(updates.items()))), _Speller(borrowed).digest(tape)]
 

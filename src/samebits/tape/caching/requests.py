@@ -24,7 +24,6 @@ class Request(NamedTuple):
     updates: Mapping[int, int]
     fused: bool
     origin: Origin
-    varying: frozenset[int] = frozenset()  # extents that tapes like this one will have other values of
 
 
 class TapePlan(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -17,6 +17,7 @@ from samebits.ir.types import BOOL, COMPLEX_OF, I32, I64, Type
 from samebits.ops.calls import Call, FusedArray
 from samebits.ops.fold import folding
 from samebits.ops.fold.lines import Lines, lies_side_by_side
+from samebits.precedents import current
 from samebits.runtime import views
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch
@@ -47,7 +48,7 @@ _Fused = FusedKernel | FusedReduction | FusedEnd
 
 
 class Launcher:
-    """`rows` has a one-dimensional view of each allocation. See `Request` for `varying`."""
+    """`rows` has a one-dimensional view of each allocation."""
 
     def __init__(
         self,
@@ -56,7 +57,6 @@ class Launcher:
         rows: Mapping[Allocation, View],
         checks: Sequence[Check],
         origin: Origin,
-        varying: Container[int] = (),
     ) -> None:
         self._device, self._rows, self._origin = device, rows, origin
         self.scratch = SharedScratch(device)
@@ -65,12 +65,7 @@ class Launcher:
         self._faults, self._may_have_faulted = [check.fault for check in checks], False
         self._filled: dict[int, tuple[tuple[Binding, ...], list[Any]]] = {}  # by each item's identity
         self._code: dict[tuple[int, type], Any] = {}  # a program or a function, by its template's identity
-        alike: dict[tuple[int, type], list[_Fused]] = defaultdict(list)
-        for leaf in leaves_of(items):
-            for fused in leaf.ends if isinstance(leaf, UnfusedKernels) else (leaf,):
-                alike[id(fused.instance.template), type(fused)].append(fused)
-        for sharing in alike.values():
-            bindings, columns = _bindings_of(sharing, device, varying)
+        for sharing, bindings, columns in bound_templates(items, device):
             numbers = [_scalars(*column) for column in columns]
             for position, item in enumerate(sharing):
                 scalars = [
@@ -229,9 +224,18 @@ class Launcher:
         return [self._unsampled(launches[0], item, 1), *launches[1:]]
 
 
-def _bindings_of(
-    items: Sequence[_Fused], device: Device, varying: Container[int]
-) -> tuple[tuple[Binding, ...], Arguments]:
+def bound_templates(
+    items: Sequence[Item], device: Device
+) -> list[tuple[list[_Fused], tuple[Binding, ...], Arguments]]:
+    """The items of each template, with its bindings and its arguments."""
+    alike: dict[tuple[int, type], list[_Fused]] = defaultdict(list)
+    for leaf in leaves_of(items):
+        for fused in leaf.ends if isinstance(leaf, UnfusedKernels) else (leaf,):
+            alike[id(fused.instance.template), type(fused)].append(fused)
+    return [(sharing, *_bindings_of(sharing, device)) for sharing in alike.values()]
+
+
+def _bindings_of(items: Sequence[_Fused], device: Device) -> tuple[tuple[Binding, ...], Arguments]:
     """For items of one template. The one with the most work decides what is worth compiling in."""
     item = max(items, key=lambda each: prod(each.instance.extents))
     instance, axes = item.instance, range(item.instance.template.rank)
@@ -240,14 +244,9 @@ def _bindings_of(
     if not isinstance(item, FusedKernel):
         lane_axis = min(axes, key=lambda axis: abs(instance.steps[axis]) or I64.highest, default=-1)
     blanks = blanks_of(instance, lane_axis, is_simd=device.capabilities.execution is SIMD_WORKERS)
-    blanks = [  # an extent, or the last index along it
-        blank._replace(is_argument=True)
-        if blank.type is I64 and (number in varying or number + 1 in varying)
-        else blank
-        for blank, number in zip(blanks, instance.numbers, strict=True)
-    ]
     columns = list(zip(*(each.instance.numbers for each in items), strict=True))
-    return bind((made[0].span if made else None, instance.template), blanks, columns)
+    site = type(item).__name__ if current() else made[0].span if made else None
+    return bind((site, instance.template), blanks, columns)
 
 
 def _loops(item: Item) -> bool:

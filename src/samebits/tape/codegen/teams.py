@@ -440,7 +440,7 @@ class _InCache(_RowEmitter):
                     )
             else:
                 may_repeat = all(self._steps[total].data in _IDEMPOTENT for total in running)
-                share = team.cover if may_repeat else team.share
+                share = team.cover if may_repeat and not self._layout.may_be_short else team.share
                 share(length, lambda position: visit(element(position)), carried)
         self._saved |= {number: buffer for buffer, number in written.items() if self._varies[number]}
         self._team.meet()
@@ -478,6 +478,9 @@ class _InCache(_RowEmitter):
                 self.emit(stores)
 
         with self._runs() as (length, element):
+            if self._layout.may_be_short:
+                team.share(length, lambda position: store(element(position)))
+                return
             if not self._is_in_place:
                 team.cover(length, lambda position: store(element(position)))
                 return

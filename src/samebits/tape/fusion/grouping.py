@@ -13,6 +13,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
+from samebits.precedents import chosen, current
 from samebits.tape.fusion import regions
 from samebits.tape.fusion.materialization import (
     Materialization,
@@ -20,6 +21,7 @@ from samebits.tape.fusion.materialization import (
     is_alias,
     signature,
 )
+from samebits.tape.fusion.options import kind_of
 from samebits.tape.fusion.tasks import Task, TaskKind, results_of
 from samebits.tape.fusion.terms import Index, Term, TermKind, index_of, parts_of
 from samebits.tape.ir import nodes
@@ -100,7 +102,7 @@ def _writers(tape: Tape, tasks: Sequence[Task], materialization: Materialization
             return False
         loaded = bytes_of({load.data for load in loads} - {result})
         stored = sum(task.elements * task.node.type.size for task in own)
-        return sum(work.values()) <= end.most_work and loaded + stored <= end.most_bytes
+        return chosen("writer", sum(work.values()) <= end.most_work and loaded + stored <= end.most_bytes)
 
     return {result: loaders[result] for result in results if suit(result, loaders[result])}
 
@@ -138,7 +140,7 @@ class _Grouping:
             if task.as_writer and first < place and self._suits(task, first, overwritten, as_writer=True):
                 task, place = task.as_writer, first
             else:
-                place = next((at for at in range(first, place) if self._suits(task, at, overwritten)), place)
+                place = self._place_for(task, first, overwritten)
         if place == len(self.groups):
             self.groups.append(Group([], task.domain))
         self._join(task, place)
@@ -148,6 +150,14 @@ class _Grouping:
             self._results[task.node].values() if isinstance(task.node, nodes.Compound) else [task.node]
         ):
             self._made_in[node] = place
+
+    def _place_for(self, task: Task, first: int, overwritten: Node | None) -> int:
+        new = len(self.groups)
+
+        def suits(at: int) -> bool:
+            return at == new or (first <= at < new and self._suits(task, at, overwritten))
+
+        return chosen(("group", kind_of(task.node), new), next(filter(suits, range(first, new + 1))), suits)
 
     def _join(self, task: Task, place: int) -> None:
         group, node = self.groups[place], task.node
@@ -212,7 +222,7 @@ class _Grouping:
             shares_terms = any(isinstance(each, Term) and each.varies for each in shared)
             if alike >= _MOST_ALIKE or (self._materialization.is_repeated(task.node) and not shares_terms):
                 return False
-        return bool(shared) or not task.loads or prod(task.domain) <= _FEW_THREADS
+        return bool(shared) or not task.loads or (prod(task.domain) <= _FEW_THREADS and not current())
 
 
 def _signature(task: Task) -> Hashable:

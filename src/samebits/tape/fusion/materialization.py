@@ -12,13 +12,14 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from math import prod
 
 from samebits.ir.types import Type
+from samebits.precedents import chosen, current
 from samebits.tape.fusion.lowering import folded_length, unrolled_terms
-from samebits.tape.fusion.options import Options
+from samebits.tape.fusion.options import Options, kind_of
 from samebits.tape.fusion.terms import Term
 from samebits.tape.ir import functions, nodes, windows
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Tape
-from samebits.tape.ir.primitive import MOST_IN_AN_END, End
+from samebits.tape.ir.primitive import MOST_IN_AN_END, End, Ends
 
 # Work is counted in simple operations on one element.
 _KERNEL_WORK = 600
@@ -75,8 +76,15 @@ class Materialization:
         self._work: dict[Node, int] = {}
         # Integers that follow from positions, counters and other scalars.
         self._of_positions = {node for node in tape.inputs if not node.shape and node.type.is_integer}
-        self.ends = {node: ends for node in tape.nodes if (ends := options.ends_of(node))}
-        self._has_long_reduction = any(map(self.is_long_reduction, tape.nodes))
+        calls = (node for node in tape.nodes if isinstance(node, nodes.PrimitiveCall))
+        self.ends: dict[Node, Ends] = {node: ends for node in calls if (ends := self._ends_of(node))}
+        self._long_reductions = {
+            node
+            for node in tape.nodes
+            if isinstance(node, nodes.Reduce)
+            and not node.op.startswith("arg")  # a long one has become a primitive
+            and chosen(("long", kind_of(node)), not options.folds_in_thread(node))
+        }
         self._stored_shapes = {
             node.operands[1].shape
             for node in tape.nodes
@@ -99,8 +107,27 @@ class Materialization:
             self._share()
             self._drop_readers()
             self._keep_aliases()
+            if current():
+                self._follow_precedent()
         else:
             self.stored.update(node for node in tape.nodes if not isinstance(node, (*LEAVES, nodes.Check)))
+
+    def _ends_of(self, node: nodes.PrimitiveCall) -> Ends:
+        name = "ends", type(node.primitive), *map(kind_of, node.operands)
+        ends = self.options.ends_of(node)
+        # A tiled primitive can take any end, and only weighs whether to.
+        return chosen(name, ends, lambda old: old.is_tiled or not old)
+
+    def _follow_precedent(self) -> None:
+        """Store what the rehearsal stored, if its tape was the same but for the sizes."""
+        inner = [node for node in self._tape.nodes if not isinstance(node, LEAVES)]
+        numbers = {node: number for number, node in enumerate(inner)}
+        outline = tuple((kind_of(node), *map(numbers.get, node.operands)) for node in inner)
+        marks = [(node in self.stored, node in self.may_unroll) for node in inner]
+        fused = tuple((node in self._long_reductions, *self._readers.get(node, ())) for node in inner)
+        for node, (is_stored, may_unroll) in zip(inner, chosen((outline, fused), marks), strict=True):
+            (self.stored.add if is_stored else self.stored.discard)(node)
+            (self.may_unroll.add if may_unroll else self.may_unroll.discard)(node)
 
     def _store(self, node: Node) -> None:
         """A leaf is written out whenever someone needs it in memory, and so is never loaded."""
@@ -260,10 +287,11 @@ class Materialization:
         if self.options.is_simd or not self.options.fused or type(base) is not nodes.Constant:
             return False
         is_thin = _SMALL_PART * (node.size - value.size) <= node.size and _has_long_runs(node)
-        return is_thin and not (self.ends or self._has_long_reduction or value.shape in self._stored_shapes)
+        is_alone = not (self.ends or self._long_reductions or value.shape in self._stored_shapes)
+        return chosen("framed", is_thin and is_alone)
 
     def is_long_reduction(self, node: Node) -> bool:
-        return isinstance(node, nodes.Reduce) and not self.options.folds_in_thread(node)
+        return node in self._long_reductions
 
     def _reads(self, node: Node, count: int) -> Iterator[tuple[Node, Hashable, int]]:
         """For `count` elements of a node: each operand, how its index differs if it does, and its count."""

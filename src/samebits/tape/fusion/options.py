@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
@@ -27,7 +27,6 @@ _CPU_CACHED, _GPU_CACHED = 1 << 18, 1 << 17  # bytes for each, of which the seco
 class Options(NamedTuple):
     capabilities: Capabilities
     fused: bool
-    varying: frozenset[int] = frozenset()  # see `Request`
 
     @property
     def is_simd(self) -> bool:
@@ -44,8 +43,7 @@ class Options(NamedTuple):
         if not self.is_simd:
             return length <= _LONGEST_LONE_ROW or 2 * rows >= units
         is_large = rows >= _ROWS_PER_WORKER * units and rows * length >= _LEAST_IN_ROWS
-        # Where sizes vary, one kind of kernel for all saves more than the best for each.
-        return (is_large or bool(self.varying)) and length <= _LONGEST_CACHED_ROW
+        return is_large and length <= _LONGEST_CACHED_ROW
 
     def strip_size(self, type_: Type, length: int, most: int) -> int:
         """How many elements, in rows of this length, keep the device busy and yet fit a CPU's cache.
@@ -78,6 +76,11 @@ class Options(NamedTuple):
             return True
         is_wide = max(node.shape, default=0) >= CPU_LANES // 2
         return is_wide and length <= _LONGEST_PAIRING and pairs_up(node.operands[0])
+
+
+def kind_of(node: Node) -> Hashable:
+    """What a node is, whatever its sizes."""
+    return type(node).__name__, getattr(node, "op", None), node.type, len(node.shape)
 
 
 def spares_a_matrix(product: Node, users: Mapping[Node, int]) -> bool:

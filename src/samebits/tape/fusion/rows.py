@@ -16,10 +16,11 @@ from math import prod
 from operator import mul
 from typing import NamedTuple
 
+from samebits.precedents import chosen, varies
 from samebits.tape.fusion.grouping import Group, overwritten_by
 from samebits.tape.fusion.lowering import Lowering, folded_length
 from samebits.tape.fusion.materialization import Materialization
-from samebits.tape.fusion.options import CPU_LANES
+from samebits.tape.fusion.options import CPU_LANES, kind_of
 from samebits.tape.fusion.tasks import Task, TaskKind
 from samebits.tape.fusion.terms import Index, Term, TermKind, index_of, parts_of, reachable
 from samebits.tape.ir import nodes
@@ -60,7 +61,8 @@ class RowFusion:
         groups = list(groups)
         for group in [each for each in groups if each.tasks[0].kind is TaskKind.REDUCE]:
             rows = _rows_of(group.tasks[0].node)
-            if rows and self._options.fuses_rows(*rows) and group in groups:
+            pays = bool(rows and self._options.fuses_rows(*rows))
+            if chosen(("rows", kind_of(group.tasks[0].node)), pays) and rows and group in groups:
                 at, needed = groups.index(group), _needed([group])
                 makers = [k for k in range(max(at - _REACH, 0), at) if needed & _made([groups[k]])]
                 any(self._gather(groups, start, group, rows) for start in (*makers, at))
@@ -104,7 +106,9 @@ class RowFusion:
         if any(member.row_axes for member in members) or not (domain := _common_domain(tasks, rows)):
             return None
         kept = [*accumulate(domain, mul, initial=1)].index(rows.number)
-        if self._options.is_simd and domain[-1] < CPU_LANES:  # its vectors lie along the last axis
+        # A CPU's vectors lie along the last axis.
+        is_short = domain[-1] < CPU_LANES and not varies(domain[-1])
+        if self._options.is_simd and chosen(("short rows", len(domain), len(tasks)), is_short):
             return None
         kernel, made = Group([], domain, row_axes=len(domain) - kept), dict[Node, dict[Index, Term]]()
         for given in tasks:

@@ -9,9 +9,11 @@ from enum import Enum, auto
 from itertools import product
 from math import prod
 
+from samebits.precedents import chosen, varies
 from samebits.tape.fusion.lanes import CheckNumbering, LaneLowering, fault_of
 from samebits.tape.fusion.lowering import Lowering
 from samebits.tape.fusion.materialization import ARRAY_WORK, Materialization, is_alias, work_of
+from samebits.tape.fusion.options import kind_of
 from samebits.tape.fusion.orders import Orders
 from samebits.tape.fusion.terms import Index, Term, TermKind, Terms, index_of, parts_of, reachable
 from samebits.tape.ir import nodes
@@ -51,6 +53,7 @@ class Task:
     stores: list[Term] = field(default_factory=list)
     work: dict[Term | Node, int] = field(default_factory=dict)
     readers: dict[int, Task] = field(default_factory=dict)  # of a primitive's operands that are not stored
+    is_tiled: bool = False  # as the primitive's `Ends`
     as_writer: Task | None = None  # the same, with the threads of a primitive whose result it rearranges
 
     @property
@@ -126,15 +129,15 @@ class Tasks:
             roots = [fault for fault in faults if fault.args[0] is not terms.true]
             return Task(TaskKind.CHECK, node, domain_of(shape[:axes]), roots).measured()
 
-        task, cut = task_over(len(shape)), _short_row_axis(shape)
-        if task.roots and self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:])):
+        task = task_over(len(shape))
+        if task.roots and (cut := self._axes_of_threads(task, shape)) < len(shape):
             task = task_over(cut)
         return [task] if task.roots else []
 
     def _primitive(self, result: Node, ends: Ends) -> Task:
         """It loads the operands of its ends even if they are stored, so that a writer keeps clear of them."""
         terms, operands = self._terms, result.operands[0].operands
-        task = Task(TaskKind.PRIMITIVE, result, wholly=operands[len(ends.read) :])
+        task = Task(TaskKind.PRIMITIVE, result, wholly=operands[len(ends.read) :], is_tiled=ends.is_tiled)
         for position, (operand, end) in enumerate(zip(operands, ends.read, strict=False)):
             domain, indices = self._element(operand, end)
             elements = [self._lowering.value(operand, at) for at in indices]
@@ -207,14 +210,20 @@ class Tasks:
     def _storing_each(self, kind: TaskKind, node: Node, shape: Shape, store: Callable[[Index], Term]) -> Task:
         terms = self._terms
         task = Task(kind, node, domain_of(shape), [store(terms.positions(shape))]).measured()
-        cut = _short_row_axis(shape)
-        if kind is TaskKind.ALIAS or not self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:])):
+        if kind is TaskKind.ALIAS or (cut := self._axes_of_threads(task, shape)) == len(shape):
             return task
         self._by_rows.add(node)
         own, row = terms.positions(shape[:cut]), (map(terms.integer, range(extent)) for extent in shape[cut:])
         return Task(
             kind, node, domain_of(shape[:cut]), [store((*own, *at)) for at in product(*row)]
         ).measured()
+
+    def _axes_of_threads(self, task: Task, shape: Shape) -> int:
+        """How many of the first axes have a thread for each position."""
+        cut = _short_row_axis(shape)
+        takes_rows = self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:]))
+        own = cut if takes_rows and not any(map(varies, shape[cut:])) else len(shape)
+        return chosen(("threads", kind_of(task.node), len(shape)), own, lambda each: each >= cut)
 
     def _takes_rows(self, task: Task, rows: int, length: int) -> bool:
         """Then what a row's elements share is computed once, and work on rows joins work on their totals."""

@@ -14,6 +14,7 @@ from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const
 from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, I64, Type
+from samebits.precedents import wanted
 from samebits.tape.ir.nodes import Node, Shape
 
 
@@ -156,9 +157,13 @@ class Terms:
         parts = parts_of(term)[1]
         whole, rest = [], term
         if term.low > I64.lowest:  # it cannot have wrapped
-            whole = [(atom, factor // divisor) for atom, factor in parts if factor % divisor == 0]
+            whole = [
+                (atom, factor // divisor)
+                for atom, factor in parts
+                if wanted(("multiple", atom.kind), True, is_valid=factor % divisor == 0)
+            ]
             rest = self.linear(0, [(term, 1), *((atom, -factor * divisor) for atom, factor in whole)])
-        if rest.low // divisor == rest.high // divisor:
+        if wanted(("one quotient", rest.kind), True, is_valid=rest.low // divisor == rest.high // divisor):
             part = self.integer(rest.low // divisor)
         else:
             part = self.make(TermKind.APPLY, I64, (rest, self.integer(divisor)), "floordiv")
@@ -208,6 +213,11 @@ class Terms:
                 return self.linear(0, ((a, -1),))
             case "mul" if TermKind.CONSTANT in (a.kind, b.kind):
                 return self.linear(0, ((a, b.low) if b.kind is TermKind.CONSTANT else (b, a.low),))
+        simpler = self._by_ranges(op, a, b)
+        return simpler if wanted((op, a.kind, b.kind), True, is_valid=simpler is not None) else None
+
+    def _by_ranges(self, op: str, a: Term, b: Term) -> Term | None:
+        match op:
             case "min" | "max" if a.high <= b.low or b.high <= a.low:
                 return a if (a.high <= b.low) == (op == "min") else b
             case "mod" if b.kind is TermKind.CONSTANT and b.low > 0 and a.low // b.low == a.high // b.low:

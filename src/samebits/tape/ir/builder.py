@@ -17,6 +17,7 @@ from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const
 from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL, I64, Type
+from samebits.precedents import current
 from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic, windows
 from samebits.tape.ir.broadcasting import broadcast_shape, broadcast_shapes, may_stretch, unequal_at
@@ -65,7 +66,8 @@ class Builder:
         if 0 in shape:
             kind, operands, details = Constant, (), (0,)
         key = kind, type_, shape, operands, details
-        for scope in self._scopes:
+        # Where sizes vary, two axes are equally long only by chance, which should not change the tape.
+        for scope in () if kind is nodes.Iota and current() else self._scopes:
             if node := scope.known.get(key):
                 return node
         made: Node = kind(type_, shape, operands, *details, span=self.span)

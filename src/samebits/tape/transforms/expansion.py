@@ -15,6 +15,7 @@ from math import prod
 from typing import NamedTuple
 
 from samebits.ir.types import F32, I32, I64, U32
+from samebits.precedents import chosen, varies, wanted
 from samebits.tape.fusion.lanes import lanes_of
 from samebits.tape.fusion.lowering import folded_length
 from samebits.tape.fusion.options import CPU_LANES, Options, spares_a_matrix
@@ -74,27 +75,28 @@ class _Expander(Copier):
         if isinstance(node, nodes.Apply | nodes.Reduce):
             operands = list(map(self._forwarding.selected, operands))
         copy = super().simple(node, operands)
-        if isinstance(copy, nodes.MatMul) and not self._options.folds_in_thread(copy):
-            if self._options.is_simd and spares_a_matrix(node, self._users):
-                return copy
+        if isinstance(copy, nodes.MatMul) and self._needs_tiles(node, copy):
             return tiled_product(self.b, operands[0], operands[1], self._options)
-        if (
-            isinstance(copy, nodes.Reduce)
-            and copy.op.startswith("arg")
-            and not self._options.folds_in_thread(copy)
-        ):
-            return self._search(copy)
+        if isinstance(copy, nodes.Reduce) and copy.op.startswith("arg"):
+            if chosen("search", not self._options.folds_in_thread(copy)):
+                return self._search(copy)
         if not self._options.fused:
             return copy
         if isinstance(copy, nodes.Reduce) and self._options.is_simd:
             return self._in_blocks(copy)
         return self._forwarding.forwarded(copy)
 
+    def _needs_tiles(self, node: Node, copy: Node) -> bool:
+        options = self._options
+        in_thread = options.folds_in_thread(copy) or (options.is_simd and spares_a_matrix(node, self._users))
+        return wanted("tiles", not in_thread, is_valid=copy.type.is_float)
+
     def _search(self, node: nodes.Reduce) -> Node:
         """Along rows that are computed, it is two reductions, which row fusion joins with that work."""
         b, (x,), length = self.b, node.operands, folded_length(node)
         is_computed = isinstance(x, nodes.Apply | nodes.Reduce) and node.axes == (len(x.shape) - 1,)
-        if not (self._options.fused and is_computed and self._options.fuses_rows(node.size, length)):
+        fuses = chosen("search in rows", self._options.fuses_rows(node.size, length))
+        if not (self._options.fused and is_computed and fuses):
             return b.primitive(Search(node.op, tuple(axis - len(x.shape) for axis in node.axes)), x)[0]
         best = b.reshape(b.reduce(node.op.removeprefix("arg"), x, node.axes), (*node.shape, 1))
         wins = b.op("or", b.op("eq", x, best), b.op("ne", x, x)) if x.type.is_float else b.op("eq", x, best)
@@ -105,7 +107,8 @@ class _Expander(Copier):
         """A few interleaved lines are folded block by block, so that each finds the others' cache lines."""
         b, (x,), length = self.b, node.operands, folded_length(node)
         is_leading = node.axes == tuple(range(len(node.axes))) and not node.op.startswith("arg")
-        if not (is_leading and 1 < node.size < CPU_LANES and length >= _BLOCK_ROWS * _FEWEST_BLOCKS):
+        is_valid = is_leading and 1 < node.size < CPU_LANES and length >= _BLOCK_ROWS * _FEWEST_BLOCKS
+        if not wanted("blocks", not varies(length), is_valid=is_valid):
             return node
         rows, whole = b.reshape(x, (length, node.size)), length - length % _BLOCK_ROWS
         blocks = b.reshape(b.index(rows, slice(whole)), (whole // _BLOCK_ROWS, _BLOCK_ROWS, node.size))
@@ -124,13 +127,14 @@ class _Expander(Copier):
             wide = F32 if base.type.is_float else I32 if base.type.is_signed else U32
             return b.cast(b.scatter(b.cast(base, wide), indices, b.cast(value, wide), op, mask), base.type)
         count = prod(shape)
-        if op != "set" or count <= _MOST_STORES_IN_ORDER:
+        if op != "set" or chosen("few stores", count <= _MOST_STORES_IN_ORDER):
             return b.scatter(base, indices, value, op, mask)
         walks = _walks(indices, mask)
         contested = [axis for axis in range(len(indices)) if axis not in walks]
         places, room = [indices[axis] for axis in contested], tuple(base.shape[axis] for axis in contested)
         rivals = tuple(1 if axis - len(shape) in walks.values() else n for axis, n in enumerate(shape))
-        if self._options.is_simd and max(prod(rivals) * _SHORTEST_SLICE, prod(room)) > count:
+        is_sparse = max(prod(rivals) * _SHORTEST_SLICE, prod(room)) > count
+        if self._options.is_simd and chosen("sparse stores", is_sparse):
             return b.scatter(base, indices, value, op, mask)
         if isinstance(value, nodes.Constant | Parameter):
             return b.scatter(base, indices, value, "put", mask)

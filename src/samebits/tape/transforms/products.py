@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from samebits.precedents import chosen
 from samebits.tape.fusion.options import Options
 from samebits.tape.ir import nodes
 from samebits.tape.ir.builder import Builder
@@ -19,16 +20,16 @@ def tiled_product(b: Builder, left: Node, right: Node, options: Options) -> Node
         return b.primitive(product, left, right)[0]
     (result,), (height, length) = product.results(left.form, right.form), left.shape[-2:]
     type_, shape = result
-    if not goes_to_tensor_cores(options.capabilities, result):
+    if not chosen("tensor cores", goes_to_tensor_cores(options.capabilities, result)):
         left, right = _before_widening(b, left), _before_widening(b, right)
-    if length >= _LEAST_MIRRORED_CHAIN and height >= _LEAST_MIRRORED_SIDE:
+    if chosen("mirrored", length >= _LEAST_MIRRORED_CHAIN and height >= _LEAST_MIRRORED_SIDE):
         *batch, rows, columns = range(len(left.shape))
         if b.transpose(left, (*batch, columns, rows)) is right:
             return b.primitive(GramMatrix(type_), left)[0]
     if len(shape) > 2 and shape[-1] > 1 and right.size == length * shape[-1]:
         # A kernel can merge a batch into the rows only where it knows the strides.
         tall, matrix = b.reshape(left, (left.size // length, length)), b.reshape(right, right.shape[-2:])
-        if product.ends(options.capabilities, tall.form, matrix.form):
+        if chosen("tall", bool(product.ends(options.capabilities, tall.form, matrix.form))):
             return b.reshape(b.primitive(product, tall, matrix)[0], shape)
     return b.primitive(product, left, right)[0]
 

@@ -14,6 +14,7 @@ from math import prod
 import numpy as np
 
 from samebits.ir.tiles import BLOCK
+from samebits.precedents import current
 from samebits.torch.lowerings import windows
 from samebits.torch.lowerings.norms import channel_sums
 from samebits.torch.lowerings.products import product
@@ -88,9 +89,11 @@ def _weight_gradient(x: Tensor, grad: Tensor, axes: Sequence[Sliding], groups: i
     patches = windows.unfolded(x.reshape(len(x), groups, channels, *x.shape[2:]), axes)
     places, taps = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
     columns = patches.transpose(1, 2, *taps, 0, *places).reshape(groups, channels * prod(sizes), terms)
-    if pieces * length > terms:  # the last piece is filled with products of zero and the last window
-        rows = windows.padded(rows, [0], [pieces * length])
-        columns = windows.picked(columns, [windows.clamped(iota(pieces * length), terms)])
+    # The last piece is filled with products of zero and the last window. Other sizes may need that too.
+    if pieces * length > terms or (pieces > 1 and current()):
+        order = iota(pieces * length)
+        rows, columns = (windows.picked(each, [windows.clamped(order, terms)]) for each in (rows, columns))
+        rows = np.where(order < terms, rows, rows.dtype.type(0))
     rows, columns = (
         np.moveaxis(each.reshape(*each.shape[:2], pieces, length), 2, 0) for each in (rows, columns)
     )

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.torch.lowerings import attention
 from samebits.torch.lowerings.promotion import Scalar, Tensor
 from samebits.torch.lowerings.table import aten, lowers, pads
@@ -24,21 +23,16 @@ _library.define(f"padded_attention(Scalar length, {attention.OPERANDS}) -> (Tens
 _plain, _padded = torch.ops.samebits.attention.default, torch.ops.samebits.padded_attention.default
 _pad = aten.constant_pad_nd.default
 
-_lengths: BoundedCache[bool] = BoundedCache(1 << 16)  # those met so far, each with whether it had grown
 
-
-@lowers(_padded, meta=lambda length, *operands: _plain(*operands))
+@lowers(_padded, meta=lambda length, *operands: _plain(*operands), growing={"k": -2, "v": -2, "mask": -1})
 def padded_attention(length: Scalar, *operands: Any) -> list[Tensor]:
     return attention.attention(*operands, length=length)
 
 
 @pads(_plain)
 def _in_room(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: Any, seed: Any, *options: Any) -> Any:
-    """A cache of fixed length is not padded, which would copy it for nothing."""
     queries, length = q.shape[-2], k.shape[-2]
-    if (has_grown := _lengths.get(length)) is None:
-        has_grown = _lengths.put(length, length - queries in _lengths)
-    if not has_grown or queries > _MOST_QUERIES or length <= queries or seed is not None:
+    if queries > _MOST_QUERIES or length <= queries or seed is not None:
         return None
     step = max(_LEAST_STEP, (1 << length.bit_length() - 1) // _STEPS_PER_DOUBLING)
     rest = step - length % step

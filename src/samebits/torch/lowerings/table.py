@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -42,6 +42,7 @@ class Lowering(NamedTuple):
     function: Callable[..., Any]
     meta: Callable[..., Any] | None
     varying: tuple[str, ...]
+    growing: Mapping[str, int]
 
 
 class _Application(NamedTuple):
@@ -57,13 +58,19 @@ _APPLYING: ContextVar[Any] = context_variable("samebits lowering", default=None)
 
 
 def lowers(
-    *ops: OpOverload, meta: Callable[..., Any] | None = None, varying: Sequence[str] = ()
+    *ops: OpOverload,
+    meta: Callable[..., Any] | None = None,
+    varying: Sequence[str] = (),
+    growing: Mapping[str, int] | None = None,
 ) -> Callable[[Function], Function]:
-    """`meta` replaces PyTorch's meta function. `varying` names the `float`s that are run-time values."""
+    """`meta` replaces PyTorch's meta function. `varying` names the `float`s that are run-time values.
+
+    `growing` names tensors, each with an axis from the end whose extent is sure to change.
+    """
 
     def register(function: Function) -> Function:
         for op in ops:
-            _lowerings[family_of(op)] = Lowering(function, meta, tuple(varying))
+            _lowerings[family_of(op)] = Lowering(function, meta, tuple(varying), growing or {})
         return function
 
     return register
@@ -88,7 +95,8 @@ def composes(*ops: OpOverload) -> Callable[[Function], Function]:
 def pads(op: OpOverload) -> Callable[[Function], Function]:
     """For a function that spares an operation a plan for each length, and changes no bit.
 
-    It takes the real arguments. It gives another operation and arguments with fewer shapes, or else None.
+    It takes the real arguments of a resized call. It gives another operation and arguments with fewer
+    shapes, or else None.
     """
 
     def register(function: Function) -> Function:

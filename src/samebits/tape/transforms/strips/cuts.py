@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.ir.tiles import BLOCK
+from samebits.precedents import current
 from samebits.tape.fusion.options import Options
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node
@@ -121,7 +122,7 @@ class _Cutter:
         temporary, options = self._temporary, self._options
         pair = [each for axis in (rows, -3 - rows) if (each := self._crossings.get(axis))]
         is_ample = temporary.size >= _LEAST_BANDED * options.strip_size(temporary.type, 1, most=0)
-        is_steady = options.varying.isdisjoint(temporary.shape[-2:])
+        is_steady = not current()
         if len(pair) == 2 and is_ample and is_steady and self._ends_in_memory:
             height, width = (crossing.units for crossing in pair)
             least, most = (
