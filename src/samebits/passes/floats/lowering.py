@@ -182,6 +182,9 @@ class _Lowering(Rewriter):
         repeats = _repeats(filter(self._method_of, nodes.find(region, Apply)))
         if self._copy is Copy.SOFTWARE and repeats > _RARE_COPIES:
             region, outputs = interpreted(region, outputs)
+            # The interpreter tries each op natively, since mostly only a few of them are tiny.
+            self._copy = Copy.PRECISE
+            self._uses.update(use_counts(region))
         self.body(region)
         self._copy = copy
         return self.values(outputs)
