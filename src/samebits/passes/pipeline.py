@@ -59,6 +59,7 @@ from samebits.passes.legalize.f16_lowering import lower_f16
 from samebits.passes.legalize.float_atomics import expand_float_atomics
 from samebits.passes.legalize.float_remainder import lower_float_remainders
 from samebits.passes.legalize.group_collectives import lower_group_collectives
+from samebits.passes.legalize.opacity import hide_from_driver
 from samebits.passes.legalize.specialize import end_absent_threads, specialize
 from samebits.passes.optimize.invariant_rows import hoist_invariant_rows
 from samebits.passes.optimize.load_reuse import reuse_loads
@@ -241,6 +242,7 @@ def lower_for_vulkan(
         partial(lower_block_floats, program=program, features=features),
         *[with_callees(split_wide_atomics)] if facts.narrow_atomics else [],
         defer_fault_reports,
+        with_callees(hide_from_driver),
         with_callees(expand_ops),
         with_callees(simplify),
         unnest,
