@@ -41,7 +41,7 @@ class _Checker:
             _require(self._defined.isdisjoint(results), statement, "a second definition")
             self._defined.update(results)
             new = [statement.buffer] if isinstance(statement, nodes.Declare) else results
-            introduced += new
+            introduced += (each for each in new if each not in self._visible)  # a buffer may be declared anew
             self._visible.update(new)
         _require(not goes_on, body[-1] if body else Statement(), "a body that falls off its end")
         self._visible.difference_update(introduced)
