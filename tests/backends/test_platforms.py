@@ -1,6 +1,7 @@
 """Code for the platforms that this machine is not: it compiles, and needs only what their libraries have."""
 
 import ast
+import ctypes
 import struct
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from samebits import system
 from samebits.backends.cpu import jobs, loader
 from samebits.backends.cpu.pool import pool_object
 from samebits.backends.cpu.replay import interpreter_object
-from samebits.backends.cpu.targets import Cpu
+from samebits.backends.cpu.targets import Cpu, runnable_targets
 from samebits.backends.llvm.toolchain import Target, binding, translate
+from samebits.ir.evaluate import evaluate
+from samebits.ir.types import F32, F64
 
 POSIX, WINDOWS = (
     {"clock_gettime", "sched_yield"},
@@ -66,6 +69,21 @@ def test_objects_need_only_what_the_system_has(target, monkeypatch):
         target
     ] | C_LIBRARY
     assert ("__chkstk" in needs) == target.is_windows
+
+
+@pytest.mark.skipif(not runnable_targets(), reason="it is for x86")
+@pytest.mark.parametrize(
+    ("name", "type_", "c_type"), [("fmaf", F32, ctypes.c_float), ("fma", F64, ctypes.c_double)]
+)
+def test_the_fma_that_stands_in_for_microsofts(name, type_, c_type):
+    """Theirs is wrong for (1.25 + eps) * (1.25 - eps) - 52864 in f32, and for -tiny * tiny + 0."""
+    fma = ctypes.CFUNCTYPE(*[c_type] * 4)(loader._address_in_process(name))
+    info = np.finfo(type_.dtype)
+    sizes = [0, info.smallest_subnormal, info.tiny, 1.25 + info.eps, 1.25 - info.eps, 52864, info.max]
+    edges = np.array([sign * size for size in sizes for sign in (1, -1)], type_.dtype)
+    operands = [each.ravel() for each in np.meshgrid(edges, edges, edges)]
+    actual = np.array(list(map(fma, *(each.tolist() for each in operands))), type_.dtype)
+    assert actual.tobytes() == evaluate("fma", operands, type_).tobytes()
 
 
 def test_every_system_defines_the_same_names():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -95,7 +95,16 @@ def undefined_symbols(elf: Any) -> list[str]:
     return [names[start : names.index(0, start)].decode() for start in starts]
 
 
+@cache
+def _exact_fma() -> Library:
+    from samebits.backends.cpu.software_fma import fma_object
+
+    return Library(fma_object(cpu_for(None).target), ["exact_fma", "exact_fmaf"])
+
+
 def _address_in_process(name: str) -> int:
+    if name in ("fma", "fmaf"):
+        return _exact_fma()[f"exact_{name}"]
     if address := system.address_of_symbol(name):
         return address
     raise DeviceError(f"compiled code needs `{name}`, which this system lacks", fix="please report this")

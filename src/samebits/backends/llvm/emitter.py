@@ -39,7 +39,7 @@ def emit_body(machine: Machine, body: Body) -> None:
     _Emitter(machine, body).body(body)
 
 
-def _emit_routine(machine: Machine, routine: Routine) -> Reg | None:
+def emit_routine(machine: Machine, routine: Routine) -> Reg | None:
     emitter = _Emitter(machine, routine.body)
     emitter.body(routine.body)
     return emitter.scalar(routine.result) if routine.result else None
@@ -217,7 +217,7 @@ class _Emitter:
     def _call(self, call: Call) -> None:
         machine, type_ = self._machine, call.result.type if call.result else I64
         pointers = [machine.array(buffer).pointer for buffer in call.buffers]
-        one_lane = partial(call_routine, machine, call.routine, pointers, emit=_emit_routine)
+        one_lane = partial(call_routine, machine, call.routine, pointers, emit=emit_routine)
         if self._width == 1:
             result = one_lane(list(map(self.scalar, call.args)))
         else:

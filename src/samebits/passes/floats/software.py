@@ -38,11 +38,11 @@ def in_software(b: Builder, op: str, args: tuple[Value, ...], result: Type) -> V
     elif op == "cast" and result.is_integer and result.bits < 64:
         whole = Term(b, in_software(b, op, args, I64))
         return whole.op("max", result.lowest).op("min", result.highest).to(result).value
-    return call(b, _routine(op, tuple(arg.type for arg in args), result), (), args)
+    return call(b, routine_for(op, tuple(arg.type for arg in args), result), (), args)
 
 
 @cache
-def _routine(op: str, types: tuple[Type, ...], result: Type) -> Routine:
+def routine_for(op: str, types: tuple[Type, ...], result: Type) -> Routine:
     b, parameters = Builder(), tuple(map(Value, types))
     operands = [Term(b, parameter) for parameter in parameters]
     if op != "cast":
