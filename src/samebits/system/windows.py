@@ -34,7 +34,7 @@ _INVALID_HANDLE = HANDLE(-1).value
 _FAIL_IMMEDIATELY, _EXCLUSIVE_LOCK = 1, 2
 _ERROR_LOCK_VIOLATION = 33
 _LOCKED_BYTE = 1 << 62  # beyond any content, since nobody else can read or write a byte that is locked
-_RENAME_PAUSES = (0.001, 0.004, 0.015, 0.06, 0.25, 0.5)
+_RENAME_TRIES, _RENAME_PAUSE = 1000, 0.002
 
 _kernel = ctypes.WinDLL("kernel32")
 
@@ -110,11 +110,11 @@ def lock_file(descriptor: int, *, wait: bool) -> None:
 
 def rename_over(new: Path, old: Path) -> None:
     """A file cannot be replaced while it is open, as a reader or a virus scanner may have it for a moment."""
-    for pause in _RENAME_PAUSES:
+    for _ in range(_RENAME_TRIES):
         try:
             return os.replace(new, old)
         except PermissionError:
-            time.sleep(pause)
+            time.sleep(_RENAME_PAUSE)
     os.replace(new, old)
 
 
