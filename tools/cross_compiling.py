@@ -15,13 +15,16 @@ def compile_in(python: str) -> None:
     """`python` must import the same samebits and the same version of llvmlite."""
     server = subprocess.Popen([python, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-    def call(name, *arguments):
-        pickle.dump((name, arguments), server.stdin)
+    def call(function, *arguments):
+        try:
+            server.stdin.write(pickle.dumps((function.__name__, arguments)))
+        except (AttributeError, pickle.PicklingError):  # the program holds a closure
+            return function(*arguments)
         server.stdin.flush()
         return pickle.load(server.stdout)
 
     for name in ("_module", "translate"):
-        setattr(compiler, name, partial(call, name))
+        setattr(compiler, name, partial(call, getattr(compiler, name)))
 
 
 if __name__ == "__main__":
