@@ -194,6 +194,21 @@ def test_the_host_takes_those_around_loops_and_long_arms():
         assert np.array_equal(x.numpy(), expected)
 
 
+def test_a_kernel_that_would_not_end_is_skipped_after_a_fault():
+    @sb.jit
+    def endless(x, at):
+        step, total = x[at[0]], at[0]
+        while total != 7:
+            total = (total + step) % 8
+        return total
+
+    x = sb.asarray(np.array([2, 1, 2]))
+    for _ in range(3):
+        assert endless(x, sb.asarray(np.array([1]))).item() == 7
+        with pytest.raises(IndexError):
+            endless(x, sb.asarray(np.array([4]))).item()
+
+
 def test_a_fault_ends_a_loop_that_would_not_end():
     @sb.jit
     def endless(x):

@@ -133,5 +133,8 @@ class Commands(Encoder):
         return Place(self._rooms.handle, offset)
 
     def execute(self, secondary: Any, seconds: float) -> None:
-        self._lib.vkCmdExecuteCommands(self._buffer(), 1, [secondary])
+        """With NVIDIA's driver, a secondary buffer's own first barrier does not wait for what came before."""
+        buffer = self._buffer()
+        self._lib.vkCmdPipelineBarrier(buffer, *self._before.either)
+        self._lib.vkCmdExecuteCommands(buffer, 1, [secondary])
         self._count_work(seconds)

@@ -24,8 +24,9 @@ class _Barriers(NamedTuple):
     """The arguments of a barrier between all earlier commands and one kind of later one."""
 
     dispatch: tuple[Any, ...]
-    indirect_dispatch: tuple[Any, ...]
     transfer: tuple[Any, ...]
+    either: tuple[Any, ...]
+    reading_grids: tuple[Any, ...]
     host: tuple[Any, ...]
 
 
@@ -40,13 +41,12 @@ def _barriers() -> _Barriers:
         memory = driver.new("MemoryBarrier", srcAccessMask=writes, dstAccessMask=accesses)
         return compute | transfer, stages, 0, 1, memory, 0, null, 0, null
 
+    moving = lib.VK_ACCESS_TRANSFER_READ_BIT | lib.VK_ACCESS_TRANSFER_WRITE_BIT
     return _Barriers(
         before(compute, shading),
-        before(
-            compute | lib.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT,
-            shading | lib.VK_ACCESS_INDIRECT_COMMAND_READ_BIT,
-        ),
-        before(transfer, lib.VK_ACCESS_TRANSFER_READ_BIT | lib.VK_ACCESS_TRANSFER_WRITE_BIT),
+        before(transfer, moving),
+        before(compute | transfer, shading | moving),
+        before(lib.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT, lib.VK_ACCESS_INDIRECT_COMMAND_READ_BIT),
         before(lib.VK_PIPELINE_STAGE_HOST_BIT, lib.VK_ACCESS_HOST_READ_BIT),
     )
 
@@ -75,14 +75,17 @@ class Encoder(ABC):
         self, pipeline: Any, pushed: bytes, grid: Triple | Place, seconds: float, overlaps: bool = False
     ) -> None:
         """The GPU reads a grid that is given by its place. One that `overlaps` waits for nothing more."""
-        lib, buffer, before = self._lib, self._buffer(), self._before
-        is_indirect = type(grid) is Place
+        lib, buffer = self._lib, self._buffer()
         if not overlaps:
-            lib.vkCmdPipelineBarrier(buffer, *(before.indirect_dispatch if is_indirect else before.dispatch))
+            lib.vkCmdPipelineBarrier(buffer, *self._before.dispatch)
         lib.vkCmdBindPipeline(buffer, self._bind_point, pipeline)
         lib.vkCmdPushConstants(buffer, self._layout, self._stages, 0, len(pushed), pushed)
-        (lib.vkCmdDispatchIndirect if is_indirect else lib.vkCmdDispatch)(buffer, *grid)
+        (lib.vkCmdDispatchIndirect if type(grid) is Place else lib.vkCmdDispatch)(buffer, *grid)
         self._count_work(seconds)
+
+    def publish_grids(self) -> None:
+        """Let later dispatches read the grids that have been written."""
+        self._lib.vkCmdPipelineBarrier(self._buffer(), *self._before.reading_grids)
 
     def _transfer(self, command: Any, args: tuple[Any, ...], nbytes: int, for_host: bool = False) -> None:
         buffer = self._buffer()

@@ -44,9 +44,17 @@ class Gate:
         layouts = flag, ScalarLayout(small=False), outer, record, table, table
         return _deciding(), Geometry(self._size, self._size), layouts
 
-    def deciding_values(self, flag: int, opens_on: bool, outer: Gate | None) -> tuple[Any, ...]:
+    def deciding_values(self, flag: int | None, opens_on: bool, outer: Gate | None) -> tuple[Any, ...]:
+        """No flag counts as true, like the first byte of the grids."""
         around = outer._table if outer else self._grids
-        return int(flag), opens_on, around, self._queue.record, self._grids, self._table
+        return (
+            self._grids if flag is None else int(flag),
+            opens_on,
+            around,
+            self._queue.record,
+            self._grids,
+            self._table,
+        )
 
     def is_open(self) -> bool:
         return any(self._queue.read(self._table, 4))

@@ -43,6 +43,8 @@ class Recording(Encoder):
         return address
 
     def finish(self) -> None:
+        """It ends with a barrier of its own, for drivers that track each command buffer by itself."""
+        self._lib.vkCmdPipelineBarrier(self._handle, *self._before.either)
         driver.check(self._lib.vkEndCommandBuffer(self._handle))
 
     def play(self) -> None:

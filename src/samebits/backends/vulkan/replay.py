@@ -29,11 +29,13 @@ from samebits.backends.vulkan import driver
 from samebits.backends.vulkan.dispatching import Dispatcher
 from samebits.backends.vulkan.gates import Gate
 from samebits.backends.vulkan.stretches import MOST_REPETITIONS, Call, Entry, Stretch
+from samebits.ir.nodes import Loop, find
 
 if TYPE_CHECKING:
     from samebits.backends.vulkan.device import VulkanDevice
 
 _MOST_IDLE_STEPS = 16  # skipping more costs more than waiting for a flag does
+_MOST_GATED_STEPS = 64  # in a loop's body, since each starts later than one whose grid is known
 _TURNS_PER_LOOK = 1024  # for a fault, in a counted loop
 _MOST_SERIES_PER_LOOK = 8
 
@@ -49,10 +51,10 @@ class VulkanReplay:
         has_clock = any(_is_clock(value) for step in steps for value in step.values)
         self._clocks = device.allocate(8 * MOST_REPETITIONS) if has_clock else None
         self._whole: Stretch | _Part
-        if all(map(_is_flat, script.nodes)):
-            self._whole = Stretch(self._queue, script, list(self._entries(script.nodes)), are_runs=True)
+        if all(map(_is_flat, nodes := self._guarded(script.nodes))):
+            self._whole = Stretch(self._queue, script, list(self._entries(nodes)), are_runs=True)
         else:
-            self._whole = self._sequence(script.nodes)
+            self._whole = self._sequence(nodes)
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
         driver.refuse_if_forked()
@@ -82,6 +84,29 @@ class VulkanReplay:
         )
         return self._dispatcher(step.program, step.geometry, tuple(layouts))
 
+    def _guarded(self, nodes: Sequence[Node]) -> list[Node]:
+        """After a fault a kernel's loop might never end. So a counted turn becomes a branch on no flag."""
+        guarded: list[Node] = []
+        for node in nodes:
+            if isinstance(node, Branch):
+                node = Branch(node.flag, self._guarded(node.then), self._guarded(node.otherwise))
+            elif not isinstance(node, Straight):
+                node = node._replace(body=self._guarded(node.body))
+            if isinstance(node, Repeat):
+                turn = [Branch(None, node.body, [])] if self._needs_guard(node) else list(node.body)
+                guarded += turn if node.turns == 1 else [Repeat(node.turns, turn)]
+            else:
+                guarded.append(node)
+        return guarded
+
+    def _needs_guard(self, loop: Repeat) -> bool:
+        """Against a fault that came before the loop, a script has a loop of one turn."""
+        steps = list(steps_of(loop.body))
+        may_fault = (
+            self._can_fault if loop.turns == 1 else any(self._of(step).compiled.can_fault for step in steps)
+        )
+        return may_fault and any(find(step.program.body, Loop) for step in steps)
+
     # What needs no decision by the host
 
     def _entries(
@@ -96,7 +121,7 @@ class VulkanReplay:
             arms = [(arm, *self._gate(node.flag, truth, arm, gate)) for truth, arm in _arms_of(node)]
             yield from (deciding for _, _, deciding in arms)  # before either arm, which may change the flag
             for arm, own, _ in arms:
-                yield from self._entries(arm, own, in_branch=True)
+                yield from self._entries(arm, own, in_branch or node.flag is not None)
 
     def _overlaps(self, straight: Straight) -> Iterator[bool]:
         """For each step, whether it needs no barrier. Steps share the fault record and scratch memory."""
@@ -115,7 +140,7 @@ class VulkanReplay:
             has_fault |= can_fault
 
     def _gate(
-        self, flag: int, opens_on: bool, nodes: Sequence[Node], outer: Gate | None = None
+        self, flag: int | None, opens_on: bool, nodes: Sequence[Node], outer: Gate | None = None
     ) -> tuple[Gate, Entry]:
         """For the nodes' dispatches, with the entry that decides it."""
         grids = (grid for step in steps_of(nodes) for grid, _ in self._of(step).pieces)
@@ -146,10 +171,13 @@ class VulkanReplay:
             return self._branch(node)
         if isinstance(node, Repeat):
             return self._repeat(node)
-        return self._gated_loop(node) if all(map(_is_flat, node.body)) else self._host_loop(node)
+        is_short = all(map(_is_flat, node.body)) and len(list(steps_of(node.body))) <= _MOST_GATED_STEPS
+        return self._gated_loop(node) if is_short else self._host_loop(node)
 
     def _branch(self, branch: Branch) -> _Part:
         then, otherwise = self._sequence(branch.then), self._sequence(branch.otherwise)
+        if branch.flag is None:
+            return lambda call: None if self._queue.has_faulted() else then(call)
         return lambda call: (then if any(self._queue.read(int(branch.flag), 1)) else otherwise)(call)
 
     def _repeat(self, loop: Repeat) -> _Part:

@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     gate: Gate | None = None
     overlaps: bool = False
     is_in_branch: bool = False  # so that it may never run
-    decides: Gate | None = None  # which this keeps alive
+    decides: Gate | None = None
 
 
 class Call(NamedTuple):
@@ -119,9 +119,11 @@ class Stretch:
                 blame = partial(_step_error, self._blame, [(step, later_runs)], call.run)
                 serial = queue.admit(True, blame, call.origin)
             if gate:
-                dispatcher.encode(queue.commands, values, serial, gate, overlaps=False)
+                dispatcher.encode(queue.commands, values, serial, gate, entry.overlaps)
             else:
-                dispatcher.run(values, serial, entry.overlaps and not entry.gate)
+                dispatcher.run(values, serial, entry.overlaps)
+            if entry.decides:
+                queue.commands.publish_grids()
 
     def _use_of(self, call: Call, times: int) -> _Use:
         queue, uses = self._queue, self._uses
@@ -144,9 +146,11 @@ class Stretch:
         recording, version = Recording(self._queue), self._queue.scratch.version
         faulting: list[tuple[Step, int]] = []
         for later_runs in (repetition * self._are_runs for repetition in range(times)):
-            for (dispatcher, _, step, gate, overlaps, *_), values in self._bound(call, later_runs):
+            for (dispatcher, _, step, gate, overlaps, _, decides), values in self._bound(call, later_runs):
                 serial = Queue.recorded_serial(len(faulting))
                 dispatcher.encode(recording, values, serial, gate, overlaps)
+                if decides:
+                    recording.publish_grids()
                 if step and dispatcher.compiled.can_fault:
                     faulting.append((step, later_runs))
         recording.finish()
