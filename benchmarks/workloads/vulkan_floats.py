@@ -91,13 +91,11 @@ ROWS = {
     ),
     "fixed-f32": ("Fixed up: 100 quotients and roots, 2^21 f32", partial(roots, np.float32)),
     "fixed-f64": ("The same in f64", partial(roots, np.float64)),
-    "software-stencil-f32": ("In software: stencil, 8192² f32", partial(stencil, np.float32)),
     "software-stencil-f64": ("In software: stencil, 8192² f64", partial(stencil, np.float64)),
     "software-mandelbrot-f32": ("In software: Mandelbrot, 2048², f32", partial(mandelbrot, np.float32)),
     "software-mandelbrot-f64": ("In software: Mandelbrot, 2048², f64", partial(mandelbrot, np.float64)),
     "software-functions-f64": ("In software: `exp`, `sin` and `log`, 2^24 f64", partial(formula, np.float64)),
 }
 for row, (title, build) in ROWS.items():
-    workload(row, "vulkan", title, None)(
-        partial(contenders, build, "apple" if row.startswith("software") else "native")
-    )
+    profile = "apple" if row.startswith("software") else "native"
+    workload(f"floats-{row}", "vulkan", title, None)(partial(contenders, build, profile))
