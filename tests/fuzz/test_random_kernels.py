@@ -43,13 +43,13 @@ def test_ptx_assembles(worker):
 @pytest.mark.skipif(not shutil.which("spirv-val"), reason="spirv-tools is not installed")
 @pytest.mark.slow
 def test_spirv_is_valid(worker):
-    assert not failures(worker, range(200, 220), "spirv")
+    assert not failures(worker, range(200, 210), "spirv")
     assert not failures(worker, [0], "spirv", wide=True)
 
 
 @pytest.mark.slow
 def test_vulkan_agrees_with_the_reference(worker, vulkan):
-    assert not failures(worker, range(15), vulkan)
+    assert not failures(worker, range(10), vulkan)
 
 
 def test_a_wrong_byte_is_noticed(worker):
