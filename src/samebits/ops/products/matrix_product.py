@@ -136,6 +136,9 @@ def _with_fewest_axes(product: Product) -> Product:
     """Broadcast the batch, and merge it into the rows or into one axis where that needs no copy."""
     a, b, out, mode = product
     a, b = (_broadcast(x, out.shape[:-2]) for x in (a, b))
+    # Each axis costs every tile a division, which shows where k is short.
+    lone = tuple(axis for axis in range(-len(out.shape), -2) if out.shape[axis] == 1)
+    a, b, out = (x.squeeze(lone) for x in (a, b, out))
     if product.is_fused:
         return Product(a, b, out, mode)
     matrices, (height, width) = prod(out.shape[:-2]), out.shape[-2:]

@@ -47,6 +47,12 @@ class FusedMatrices(NamedTuple):
         axes = tuple({-1: -2, -2: -1}.get(axis, axis) for axis in self.axes)
         return FusedMatrices(self.array, (*batch, width, height), axes)
 
+    def squeeze(self, dropped: tuple[int, ...]) -> FusedMatrices:
+        """Without these axes, which count from the end."""
+        shape = tuple(n for axis, n in enumerate(self.shape, -len(self.shape)) if axis not in dropped)
+        axes = tuple(axis + sum(each > axis for each in dropped) for axis in self.axes)
+        return FusedMatrices(self.array, shape, axes)
+
     def argument(self) -> FusedArgument:
         array = self.array
         shaper = view_in(array.operands[0], 0, self.shape, (0,) * len(self.shape), np.dtype(np.uint8))
