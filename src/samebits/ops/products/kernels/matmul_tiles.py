@@ -66,6 +66,8 @@ def multiply_tiles(a, b, out, mode: sb.Const, tile: sb.Const):
         for r in sb.unroll(range(len(rows))):
             for c in sb.unroll(range(count)):
                 totals[r, c] = first_total(out, batch, rows[r], held[c], mode)
+        if together > 2:  # a neighbour will store some of these
+            sb.subgroup_barrier()
     multiply_tile(totals, a[*batch, top], b[*batch, left], tile, mode == SUBTRACT)
 
     for r in sb.unroll(range(len(rows))):
