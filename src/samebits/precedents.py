@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from math import isqrt
 from typing import Any, NamedTuple, TypeVar
 
 from samebits.context import context_variable
@@ -117,6 +118,22 @@ def least(number: int) -> int:
     """What a product of extents comes to at the least sizes. Outside a rehearsal it is the number."""
     fixed, sizes = _factored(number)
     return fixed * int(_LEAST_EXTENT**sizes)
+
+
+def varying_part(extent: int) -> int:
+    """In a rehearsal, up to half of the extent, which now varies too. It is a prime, or twice one if even."""
+    follower = _FOLLOWER.get()
+    assert follower and follower.rehearsed
+    sizes, extents = follower.rehearsed
+    unit = 2 - extent % 2
+    parts = (unit * n for n in range(extent // (2 * unit), _LEAST_EXTENT, -1) if is_prime(n))
+    part = next((each for each in parts if each not in extents), extent)
+    _FOLLOWER.set(follower._replace(rehearsed=Sizes(sizes, [*extents, part])))
+    return part
+
+
+def is_prime(number: int) -> bool:
+    return all(number % factor for factor in range(2, isqrt(number) + 1))
 
 
 def _factored(number: int) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import copy
 from functools import partial
-from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -196,7 +196,7 @@ def test_the_memory_of_attention_stays_below_that_of_its_scores(is_causal, monke
         return peak / (4 * heads * length**2)
 
     # The memory is taken as planned, but no kernel is compiled or run.
-    monkeypatch.setattr(executable, "Routine", lambda *_, **__: SimpleNamespace(repeat=lambda *_: None))
+    monkeypatch.setattr(executable, "Routine", MagicMock())
     workers = sb.device("cpu").capabilities.compute_units
     assert share(2 * workers, 1024) < 0.35 and share(workers, 4096) < 0.15
 

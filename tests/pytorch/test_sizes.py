@@ -48,6 +48,18 @@ def test_an_eager_backward_pass_follows_the_forward_one(device):
 
 
 @pytest.mark.slow
+def test_attention_compiles_nothing_as_its_strips_multiply():
+    def step(batch, length):
+        given = [torch.empty(batch, 6, length, 8, requires_grad=True) for _ in range(3)]
+        torch.autograd.grad(F.scaled_dot_product_attention(*given, is_causal=True), given, given[0].detach())
+
+    _, second, *later = new_kernels(
+        "planned", step, [(2, 8), (3, 13), (2, 2), (8, 1025), (200, 130), (2, 4096)]
+    )
+    assert second and not any(later)
+
+
+@pytest.mark.slow
 def test_a_growing_cache_compiles_nothing():
     def decode(length):
         cache, tokens = torch.empty(1, 2, length, 8).copy_(one), torch.arange(length)[None]

@@ -15,7 +15,7 @@ from samebits.tape.fusion.options import Options
 from samebits.tape.primitives.folds import Scan
 from samebits.tape.primitives.narrow_products import NarrowProduct
 from samebits.tape.primitives.sorting import Sort, TopK
-from samebits.tape.transforms.strips import cuts, mining
+from samebits.tape.transforms.strips import cuts
 
 
 class ChainWriter(Writer):
@@ -106,7 +106,7 @@ class MaskWriter(ChainWriter):
         ops = rng.choice(["max exp add", "max exp add", "max exp", "", "add"]).split()
         fills = [-inf] if "exp" in ops else [0.0, -0.0]
         fill = rng.choice(fills if rng.random() < 0.85 else [-inf, inf, 0.0, -9.0, nan])
-        x = b.op("select", self.mask(*x.shape[-2:]), x, fill)
+        x = b.op("select", mask := self.mask(*x.shape[-2:]), x, fill)
         for op in ops:
             if op == "exp":
                 x = b.apply("exp", [x], self.type)
@@ -116,8 +116,10 @@ class MaskWriter(ChainWriter):
         x = rng.choice(
             [x, x, b.op("neg", x), b.op("mul", x, 1e-30), b.op("select", b.op("lt", x, 0.1), x, 0)]
         )
+        x = b.op("select", mask, x, rng.choice([0.0, -0.0])) if rng.random() < 0.6 else x
         x = self.turned(x) if is_turned else x
-        for left, right in rng.choice([[(x, v)], [(x, v), (self.turned(x), q)], [(self.turned(x), q)]]):
+        pairs = (x, v), (self.turned(x), q)
+        for left, right in rng.choice([pairs[:1], pairs[1:], pairs, pairs]):
             pair = left, self.hard(right)
             outputs.append(self.product(*(pair if rng.random() < 0.7 else map(self.turned, pair[::-1]))))
         return b.finish(outputs), {}
@@ -154,7 +156,7 @@ def check_chain(seed, device, writer=ChainWriter):
         patch.setattr(cuts, "_AMPLE_SIDE", (1, 256)[seed % 2])
         patch.setattr(cuts, "_ends_in_memory", lambda *_: seed % 5)
         patch.setattr(cuts, "_LEAST_BANDED", 0)
-        patch.setattr(mining, "_MOST_UNROLLED", 3)
+        patch.setattr(cuts, "_MOST_UNROLLED", 3)
         check_seed(seed, device, writer=writer)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from samebits.precedents import is_rehearsal
 from samebits.tape.buffers.memory import Place
 from samebits.tape.buffers.placement import Placement
 from samebits.tape.buffers.schedule import Schedule
@@ -44,7 +43,7 @@ def schedule_for(
     padded = pad(with_nests(tape))
     batched = remove_maps(padded, keeps_lanes=options.fused)
     nested = batched if batched is padded else with_nests(batched)
-    expanded = expand(nested if is_rehearsal() else strip_mine(nested, options), scalars, options)
+    expanded = expand(strip_mine(nested, options), scalars, options)
     if check_tapes:
         validate(expanded.tape)
     schedule = Schedule(expanded, options, remarks)

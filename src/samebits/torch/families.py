@@ -10,12 +10,12 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
-from math import gcd, isqrt, prod
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from samebits.backends.protocol import Device
 from samebits.locking import Lock
-from samebits.precedents import Precedent, Sizes
+from samebits.precedents import Precedent, Sizes, is_prime
 from samebits.tape.fusion.options import kind_of
 from samebits.tape.ir import nodes
 from samebits.torch.layouts import Layout
@@ -131,7 +131,7 @@ class _Rehearsals:
             is_greatest = self._primes[name] == self._primes[self._names[-1]]
             start = scale if is_greatest else min(scale, _SCALES[_FIRST_USUAL])
             avoided = {*found.values(), *(self._fixed if scale >= _SCALES[_FIRST_USUAL] else ())}
-            primes = filter(_is_prime, count(3 * start // 4 + 1 if is_even else start))
+            primes = filter(is_prime, count(3 * start // 4 + 1 if is_even else start))
             found.setdefault(self._primes[name], next(p for p in primes if all(n % p for n in avoided)))
         return {name: self._units[name] * found[self._primes[name]] * (1 + is_even) for name in self._names}
 
@@ -184,7 +184,3 @@ def _paired(these: Iterable[Any], those: Iterable[Any]) -> Iterator[tuple[int, i
     for one, other in zip(these, those, strict=False):
         if len(one.shape) == len(other.shape):
             yield from zip(one.shape, other.shape, strict=True)
-
-
-def _is_prime(number: int) -> bool:
-    return all(number % factor for factor in range(2, isqrt(number) + 1))

@@ -3,27 +3,21 @@
     p = softmax(where(j <= i, q @ k.T, -inf)); y = p @ v    ->    y[:256] needs only k[:256] and v[:256]
 
 Along a row, the hidden elements of a node are all equal, so one of them stands for the rest. A greatest or a
-least takes it in once. A sum or a product needs it to be a zero or a NaN. It can then still turn -0 into +0,
-or meet an infinity in the other factor, and both are kept.
+least takes it in once. A sum or a product needs it to be a zero or a NaN, whose effect `hidden.py` writes.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from samebits.ir.nodes import Const
-from samebits.ir.ops import identity
-from samebits.tape.ir import nodes, windows
-from samebits.tape.ir.builder import Builder
-from samebits.tape.ir.nodes import Node
-from samebits.tape.ir.primitive import with_extent
-from samebits.tape.primitives.folds import Scan
+from samebits.tape.ir import nodes
 from samebits.tape.transforms.strips.axes import shape_of
 from samebits.tape.transforms.strips.chains import Chain, Crossing, Part, Steps, part_of
-from samebits.tape.transforms.strips.hidden_values import Facts, compares_integers
-from samebits.tape.transforms.strips.strip import Strip
+from samebits.tape.transforms.strips.facts import Facts, compares_integers
 
 _IDEMPOTENT = "min", "max", "and", "or"
 
@@ -45,6 +39,7 @@ def bands_of(chain: Chain, crossings: Sequence[Crossing], steps: Steps, side: in
     if not (is_masked and is_plain) or any(x in columns.axes and x not in rows.folds for x in chain.results):
         return None
     folds = [part_of(node, crossings) for node in (*rows.folds, *columns.folds)]
+    has_sums = any(isinstance(node, nodes.Reduce) and node.op == "add" for node in columns.folds)
 
     def band(own: range) -> Band:
         def between(start: int, stop: int) -> range:
@@ -56,12 +51,27 @@ def bands_of(chain: Chain, crossings: Sequence[Crossing], steps: Steps, side: in
 
         count = -(-columns.units // side)
         stop = bisect_left(range(count), True, 1, key=lambda at: is_hidden(at, count))
-        start = _aligned(bisect_left(range(1, stop), True, key=lambda at: not is_hidden(0, at)), stop)
+        start = bisect_left(range(1, stop), True, key=lambda at: not is_hidden(0, at))
+        start = _aligned(start, stop) if has_sums else start
         others = filter(None, (between(0, start), between(stop, count)))
         hidden = [(each, Facts(steps, crossings, own, each)) for each in others]
         return Band(own, between(start, stop), side, hidden)
 
-    return [band(range(top, min(top + side, rows.units))) for top in range(0, rows.units, side)]
+    bands = [band(range(top, min(top + side, rows.units))) for top in range(0, rows.units, side)]
+    return bands if all(_can_resume(chain, steps[part], bands) for part in folds[: len(rows.folds)]) else None
+
+
+def _can_resume(chain: Chain, factors: Sequence[Part], bands: Sequence[Band]) -> bool:
+    """Whether a product down the rows has one zero in all its hidden links, and those at its chains' ends."""
+    zeros = hidden_constants(factors, bands)
+    spans = pairwise(band.columns for band in bands)
+    goes_right = all(upper.start <= lower.start and upper.stop <= lower.stop for upper, lower in spans)
+    is_known = factors[1 - hidden_factor(factors)].node not in chain.members
+    return goes_right and is_known and len(zeros) == 1 and None not in zeros
+
+
+def hidden_constants(factors: Sequence[Part], bands: Sequence[Band]) -> set[Const | None]:
+    return {facts.of(factors[hidden_factor(factors)]).only for band in bands for _, facts in band.hidden}
 
 
 def _aligned(start: int, stop: int) -> int:
@@ -73,7 +83,7 @@ def _aligned(start: int, stop: int) -> int:
     return middle - (1 << (max(middle - start, stop - middle) - 1).bit_length())
 
 
-def _hidden_factor(sources: Sequence[Part]) -> int:
+def hidden_factor(sources: Sequence[Part]) -> int:
     """The position of the first that has both rows and columns."""
     return int(None in sources[0].axes[-2:])
 
@@ -83,78 +93,6 @@ def _can_spare(fold: Part, sources: Sequence[Part], facts: Facts) -> bool:
     if isinstance(node, nodes.Reduce):
         fact = facts.of(sources[0])
         return fact.is_uniform if node.op in _IDEMPOTENT else node.op == "add" and fact.vanishes
-    at = _hidden_factor(sources)
+    at = hidden_factor(sources)
     is_pair = None not in sources[at].axes[-2:] and None in sources[1 - at].axes[-2:]
     return is_pair and node.type.is_float and facts.of(sources[at]).vanishes
-
-
-class Hidden:
-    """Some columns that a strip leaves out."""
-
-    def __init__(self, strip: Strip, steps: Steps, band: Band, columns: range, facts: Facts) -> None:
-        self._b, self._strip, self._steps, self._facts = strip.b, strip, steps, facts
-        self._columns, self._side, self._comes_first = columns, band.side, columns.start < band.columns.start
-        self._sample = strip.narrowed(columns[:1])
-
-    def folded_in(self, total: Node, fold: Part) -> Node:
-        """What a fold along the columns gives, from its total without these."""
-        b, node, sources = self._b, fold.node, self._steps[fold]
-        if isinstance(node, nodes.Reduce):
-            if self._facts.of(sources[0]).only == Const.of(node.type, identity(node.op, node.type)):
-                return total
-            return b.op(node.op, total, b.reshape(self._column(sources[0]), total.shape))
-        at = _hidden_factor(sources)
-        zero, other = b.cast(self._column(sources[at]), total.type), sources[1 - at]
-        # Zeros of both signs, and a NaN if any, are all among the links of the two extremes.
-        links = b.op("add", *(b.op("mul", zero, self._extreme(op, other, total)) for op in ("min", "max")))
-        if self._comes_first:  # a chain starts from +0, which no zero changes
-            return b.op("select", b.op("isnan", links), links, total)
-        return b.op("add", total, links)
-
-    def advanced(self, totals: Node, fold: Part) -> Node:
-        """The totals of a product along the rows, with the strip's links in the chains of these columns."""
-        b, sources, rank = self._b, self._steps[fold], len(totals.shape)
-        at = _hidden_factor(sources)
-        zeros, other = self._column(sources[at]), self._strip.get(sources[1 - at])
-        *batch, down, across = range(len(zeros.shape))
-        factors = (b.cast(x, totals.type) for x in (b.transpose(zeros, (*batch, across, down)), other))
-        links = _kept(b, "add", b.op("mul", *factors), at - 2)
-        shape = with_extent(totals.shape, at - 2, len(self._columns))
-        window = windows.shifted(shape, rank + at - 2, self._columns.start)
-        return b.update(totals, window, shape, b.op("add", b.view(totals, window, shape), links))
-
-    def _column(self, wanted: Part) -> Node:
-        """A part that is uniform, at one of these columns."""
-        b, sample = self._b, self._sample
-        sample.parts |= {part: x for part, x in self._strip.parts.items() if part.axes[-1] is None}
-        for part, sources in self._steps.items():
-            if part in self._strip.parts and part not in sample.parts:
-                if only := (fact := self._facts.of(part)).only:
-                    sample.parts[part] = b.filled(only.bits, only.type, sample.box(part)[0])
-                elif fact.is_uniform:
-                    sample.parts[part] = sample.computed(part, sources)
-        return sample.get(wanted)
-
-    def _extreme(self, op: str, factor: Part, total: Node) -> Node:
-        """Over these columns. All bands share one pass over the factor, and a scan of its sides' extremes."""
-        b, axis, side = self._b, factor.axes[-1], self._side
-        assert axis is not None
-        x = b.cast(self._strip.get(factor.whole_along(-1)), total.type)
-        count, rest = divmod(x.shape[axis], side)
-
-        def cut(x: Node, along: slice) -> Node:
-            return b.index(x, *[slice(None)] * axis, along)
-
-        sides = b.reshape(cut(x, slice(count * side)), (*x.shape[:axis], count, side, *x.shape[axis + 1 :]))
-        extremes = b.reduce(op, sides, [axis + 1])
-        if rest:
-            extremes = b.concatenate([extremes, _kept(b, op, cut(x, slice(-rest, None)), axis)], axis)
-        inwards = cut(extremes, slice(None, None, 1 if self._comes_first else -1))
-        (running,) = b.primitive(Scan(op, axis - len(x.shape), x.type), inwards)
-        reach = -(-len(self._columns) // side)
-        return cut(running, slice(reach - 1, reach))
-
-
-def _kept(b: Builder, op: str, x: Node, axis: int) -> Node:
-    """A reduction that keeps its axis."""
-    return b.reshape(b.reduce(op, x, [axis % len(x.shape)]), with_extent(x.shape, axis, 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class Crossing(NamedTuple):
 class Chain(NamedTuple):
     members: list[Node]  # in program order, from the temporary
     results: list[Node]
-    largest_result: int  # the size that one may have
+    is_large: Callable[[Node], bool]
 
     def crossing(self, axis: int) -> Crossing | None:
         """Unless a member mixes the elements along it in some other way than a fold."""
@@ -95,20 +95,43 @@ def dependents(first: Node, listed: Sequence[Node]) -> dict[Node, None]:
 
 
 def chain_from(temporary: Node, listed: Sequence[Node], users: Counter[Node]) -> Chain | None:
-    is_batched = is_product(temporary) and all(prod(x.shape[:-2]) > 1 for x in operands_of(temporary))
-    largest = temporary.size // (_BATCHED_SHRINKING if is_batched else _SHRINKING)
+    largest = temporary.size // (_BATCHED_SHRINKING if is_batched(temporary) else _SHRINKING)
+    return _chain(temporary, listed, users, lambda node: prod(shape_of(node)) > largest)
+
+
+def chain_at_any_size(product: Node, listed: Sequence[Node], users: Counter[Node]) -> Chain | None:
+    """From a product to others, even where its result is no larger than theirs."""
+    alike = {product}
+    for node in listed:
+        is_elementwise = isinstance(node, nodes.Apply | nodes.View | nodes.Reshape | nodes.Gather)
+        if is_elementwise and node.size >= product.size and not alike.isdisjoint(node.operands):
+            alike.add(node)
+    chain = _chain(product, listed, users, alike.__contains__)
+    if not (chain and any(map(is_product, chain.members[1:]))):
+        return None
+    members = set(chain.members)
+    return chain._replace(is_large=lambda x: x in alike if x in members else x.shape == product.shape)
+
+
+def is_batched(node: Node) -> bool:
+    """Whether it is a product in which each matrix has factors of its own."""
+    return is_product(node) and all(prod(x.shape[:-2]) > 1 for x in operands_of(node))
+
+
+def _chain(
+    temporary: Node, listed: Sequence[Node], users: Counter[Node], is_large: Callable[[Node], bool]
+) -> Chain | None:
     following, consumers = dependents(temporary, listed), {temporary}
     for node in following:
-        taken = consumers.intersection(node.uses())
-        if any(isinstance(node, nodes.Result) or prod(shape_of(used)) > largest for used in taken):
+        if any(isinstance(node, nodes.Result) or is_large(x) for x in consumers.intersection(node.uses())):
             consumers.add(node)
     needed = nodes.needed_by(consumers, list(following))
     members = [node for node in following if node in needed]
     inside = Counter(used for node in members for used in node.uses())
     results = [node for node in members if users[node] > inside[node]]
-    if any(prod(shape_of(node)) > largest for node in results):
+    if any(map(is_large, results)):
         return None
-    return Chain([node for node in members if not is_product_call(node)], results, largest)
+    return Chain([node for node in members if not is_product_call(node)], results, is_large)
 
 
 def part_of(node: Node, crossings: Sequence[Crossing]) -> Part:
@@ -138,7 +161,7 @@ def steps_of(
 
     def is_worth_cutting(node: Node) -> bool:
         is_cheap = isinstance(node, nodes.Apply | nodes.View | nodes.Gather)
-        is_private = inside[node] == users[node] and (is_cheap or prod(shape_of(node)) > chain.largest_result)
+        is_private = inside[node] == users[node] and (is_cheap or chain.is_large(node))
         is_plain = is_product(node) or not isinstance(node, nodes.Result)
         return is_plain and (is_private or node in of_positions or is_made_of_pairs(node))
 

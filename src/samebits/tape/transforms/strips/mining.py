@@ -8,23 +8,30 @@ strip continues its chains. Shapes must be static.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import prod
 
 from samebits.ir.types import I64
+from samebits.precedents import chosen, current, is_rehearsal, varies
 from samebits.tape.fusion.options import Options
 from samebits.tape.ir import nodes
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.rewriting import Copier, inputs_like
 from samebits.tape.transforms.strips.axes import is_along_lines, is_product, is_product_call, operands_of
-from samebits.tape.transforms.strips.bands import Hidden
-from samebits.tape.transforms.strips.chains import chain_from, dependents, is_made_of_pairs, part_of
-from samebits.tape.transforms.strips.cuts import Cuts, Run, cuts_for
+from samebits.tape.transforms.strips.chains import (
+    chain_at_any_size,
+    chain_from,
+    dependents,
+    is_batched,
+    is_made_of_pairs,
+    part_of,
+)
+from samebits.tape.transforms.strips.cuts import Cuts, Cutter, Run
+from samebits.tape.transforms.strips.hidden import Hidden, with_hidden_rows
 from samebits.tape.transforms.strips.strip import Slice, Strip
-
-_MOST_UNROLLED = 8  # strips
 
 Turn = Callable[[Node | int, list[Node]], list[Node]]  # from its number, and the arrays before it
 
@@ -42,7 +49,7 @@ def _temporaries(listed: Sequence[Node], options: Options) -> Iterator[Node]:
         if (is_product(user) and not is_product_call(user)) or is_along_lines(user):
             for node in (*operands_of(user), user):
                 is_large = node.size >= 2 * options.strip_size(node.type, 1, most=0)
-                if is_large and (node is user or is_made_of_pairs(node)):
+                if (is_large or current()) if node is user else (is_large and is_made_of_pairs(node)):
                     yield node
 
 
@@ -53,39 +60,44 @@ class _StripMiner(Copier):
 
     def inline(self, tape: Tape, arguments: Sequence[Node]) -> list[Node]:
         self.copies.update(zip(tape.inputs, arguments, strict=True))
-        users, waiting, mined = nodes.users_of(tape), tape.nodes, set[Node]()
+        users, waiting, unmined = nodes.users_of(tape), tape.nodes, tape.nodes
         for temporary in dict.fromkeys(_temporaries(waiting, self._options)):
-            if temporary not in waiting or not (chain := chain_from(temporary, waiting, users)):
-                continue
-            end = waiting.index(chain.members[-1]) + 1
-            following = dependents(temporary, waiting[:end])
-            taken = {
-                *chain.members,
-                *(x for node in chain.members for x in node.operands if is_product_call(x)),
-            }
-            put_off = [node for node in following if node not in taken]
-            earlier = [node for node in tape.nodes if node not in mined]
-            if not any(map(nodes.may_fault, put_off)) and (
-                cuts := cuts_for(chain, earlier, users, self._options)
-            ):
-                self.run([node for node in waiting[:end] if node not in following])
-                self._write(cuts)
-                mined.update(chain.members)
-                waiting = put_off + waiting[end:]
+            if temporary in waiting and (cuts := self._cuts(temporary, waiting, unmined, users)):
+                members = cuts.chain.members
+                taken = {*members, *(x for node in members for x in node.operands if is_product_call(x))}
+                end = waiting.index(members[-1]) + 1
+                following = dependents(temporary, waiting[:end])
+                put_off = [node for node in following if node not in taken]
+                if not any(map(nodes.may_fault, put_off)):
+                    self.run([node for node in waiting[:end] if node not in following])
+                    self._write(cuts)
+                    waiting, unmined = put_off + waiting[end:], [x for x in unmined if x not in taken]
         self.run(waiting)
         return [self.get(output) for output in tape.outputs]
+
+    def _cuts(
+        self, temporary: Node, waiting: Sequence[Node], unmined: Sequence[Node], users: Counter[Node]
+    ) -> Cuts | None:
+        if current() and is_product(temporary):
+            is_square = all(map(varies, temporary.shape[-2:]))
+            if chosen("strips", is_square or is_batched(temporary)):
+                chain = chain_at_any_size(temporary, waiting, users)
+                return chain and Cutter(chain, unmined, users, self._options).cuts_at_any_size()
+        chain = None if is_rehearsal() else chain_from(temporary, waiting, users)
+        return chain and Cutter(chain, unmined, users, self._options).cuts()
 
     def _write(self, cuts: Cuts) -> None:
         b, chain, count = self.b, cuts.chain, prod(cut.strips for cut in cuts.outer)
         span, b.span = b.span, chain.members[0].span
         results = [b.make(nodes.Blank, node.type, node.shape, (), 0) for node in chain.results]
-        results = self._repeated(cuts, count, partial(self._outer_strip, cuts), results)
+        turn = partial(self._outer_strip, cuts)
+        results = self._repeated(cuts, count, turn, results) if cuts.outer else turn(0, results)
         self.copies.update(zip(chain.results, results, strict=True))
         b.span = span
 
     def _repeated(self, cuts: Cuts, count: int, turn: Turn, state: list[Node]) -> list[Node]:
         b = self.b
-        if count == 1 or (cuts.strips <= _MOST_UNROLLED and cuts.ends_in_memory):
+        if count <= cuts.most_unrolled:
             for number in range(count):
                 state = turn(number, state)
             return state
@@ -106,8 +118,10 @@ class _StripMiner(Copier):
             state[at] = self.b.filled(0, part.node.type, whole.box(part)[0])
         for run in cuts.runs:
             state = self._repeated(cuts, run.strips, partial(self._inner_strip, cuts, slices, run), state)
+        bands = list({run.band.rows: run.band for run in cuts.runs if run.band}.values())
         for at, part in resumed.items():
-            state[at] = whole.stored(results[at], part, state[at])
+            totals = with_hidden_rows(whole, state[at], cuts.steps[part], bands) if bands else state[at]
+            state[at] = whole.stored(results[at], part, totals)
         return state
 
     def _slices(self, cuts: Cuts, number: Node | int) -> list[Slice]:
@@ -144,8 +158,6 @@ class _StripMiner(Copier):
             b.span = (node := part.node).span
             if node in resumed:
                 results[node] = strip.resumed(results[node], part, sources)
-                for each in hidden:
-                    results[node] = each.advanced(results[node], part)
             else:
                 value = strip.computed(part, sources)
                 for each in hidden if node in cuts.crossings[-1].folds else ():
