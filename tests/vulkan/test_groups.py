@@ -10,7 +10,8 @@ import pytest
 import samebits as sb
 from samebits.backends import scratch
 from samebits.backends.reference.device import ReferenceDevice
-from samebits.ir.nodes import Scope
+from samebits.ir.effects import effects_of
+from samebits.ir.nodes import Scope, Space
 from samebits.ir.uniformity import Uniformity
 from samebits.passes.core.lowered import may_thin
 from samebits.passes.gpu.lockstep import keep_in_lockstep
@@ -164,6 +165,7 @@ def scatter(cells, x, sums):
     sb.atomic_add(sums, cells[sb.global_id()], x[sb.global_id()])
 
 
+@pytest.mark.slow
 @limits(NATIVE, HALVES)
 @pytest.mark.parametrize(("dtype", "has_lists"), [(np.float32, False), (np.float64, True)])
 def test_sums_are_exact(launch, monkeypatch, dtype, has_lists):
@@ -184,6 +186,28 @@ def above_the_least(x):
     x[sb.global_id()] -= sb.grid_reduce(x[sb.global_id()], "min")
 
 
+@pytest.mark.slow
 @limits(HALVES)
 def test_a_least_value_needs_no_wide_atomic(launch):
     agrees(launch, above_the_least, (np.arange(40) - 7) ** 2 - 2**40, threads=40)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"), [("matmul", [(8, 201), (201, 31)]), ("bincount", [4999]), ("sort", [1601])]
+)
+def test_libraries_keep_to_a_small_device(monkeypatch, name, shapes):
+    reference, prepare, needs = sb.device("reference"), ReferenceDevice.prepare, []
+    small = reference.capabilities._replace(most_threads=512, fast_shared_bytes=16384)
+
+    def noting(device, program, *rest):
+        needs.append(sum(buffer.nbytes for buffer in effects_of(program.body).buffers(Space.SHARED)))
+        return prepare(device, program, *rest)
+
+    monkeypatch.setattr(reference, "capabilities", small)
+    monkeypatch.setattr(ReferenceDevice, "prepare", noting)
+    dtype = np.int32 if name == "matmul" else np.int64
+    arrays = [np.random.default_rng(4).integers(0, 5000, shape, dtype) for shape in shapes]
+    np.testing.assert_array_equal(
+        getattr(sb.ops, name)(*arrays, device=reference), getattr(np, name)(*arrays)
+    )
+    assert needs and max(needs) <= small.fast_shared_bytes
