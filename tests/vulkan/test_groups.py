@@ -205,8 +205,8 @@ def test_libraries_keep_to_a_small_device(monkeypatch, name, shapes):
 
     monkeypatch.setattr(reference, "capabilities", small)
     monkeypatch.setattr(ReferenceDevice, "prepare", noting)
-    dtype = np.int32 if name == "matmul" else np.int64
-    arrays = [np.random.default_rng(4).integers(0, 5000, shape, dtype) for shape in shapes]
+    dtype, most = (np.float32, 200) if name == "matmul" else (np.int64, 5000)
+    arrays = [np.random.default_rng(4).integers(0, most, shape).astype(dtype) for shape in shapes]
     np.testing.assert_array_equal(
         getattr(sb.ops, name)(*arrays, device=reference), getattr(np, name)(*arrays)
     )
