@@ -261,6 +261,8 @@ class _HostScratch(threading.local):
     def at_least(self, size: int) -> torch.Tensor:
         if size <= self.size:
             return self.block
+        if size <= MOST_KEPT_BYTES:
+            self.release()  # before its successor is made
         block = torch.empty(size, dtype=torch.uint8, device="cpu")
         if size <= MOST_KEPT_BYTES:
             self.block, self.size = block, size
