@@ -64,7 +64,7 @@ def test_check_runs_the_script_unchanged(run, tmp_path, capfd):
     """
     code, text = run("check", body, "-n5", "--size", "3", "--", "--all")
     assert code == 0 and "Checked 3 of 7 launches: the first 3 of each kernel and shape" in text
-    assert capfd.readouterr().out == "__main__ ['-n5', '--size', '3', '--all'] 11\n"
+    assert capfd.readouterr().out.splitlines() == ["__main__ ['-n5', '--size', '3', '--all'] 11"]
 
 
 def test_check_finds_a_late_race_only_with_all(run, capfd):
@@ -72,7 +72,7 @@ def test_check_finds_a_late_race_only_with_all(run, capfd):
     code, report = run("check", body, "--json")
     assert (code, report["ok"], report["checked"], report["first"]) == (0, True, 3, 3)
     assert report["unchecked_library_launches"] == 1
-    assert capfd.readouterr() == ("", "done\n")
+    assert [text.splitlines() for text in capfd.readouterr()] == [[], ["done"]]
     code, report = run("check", body, "--json", "--all")
     assert (code, report["format"], report["checked"]) == (1, "samebits check script 1", 5)
     assert [(f["kernel"], f["kind"], f["lines"]) for f in report["findings"]] == [
