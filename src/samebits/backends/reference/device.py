@@ -24,7 +24,9 @@ class ReferenceDevice(Device):
     name = "reference"
     on_host = True
     # Like a GPU, it is quickest with many threads and short loops. Blocks are far quicker as tiles.
-    capabilities = TYPICAL[SIMT_GROUPS]._replace(interprets=True, prints=True, tile_types=(F16, BF16))
+    capabilities = TYPICAL[SIMT_GROUPS]._replace(
+        interprets=True, prints=True, tile_types=(F16, BF16), may_stall=True
+    )
 
     def __init__(self, schedule: ThreadSchedule = FORWARD) -> None:
         self.schedule = schedule

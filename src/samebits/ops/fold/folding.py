@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from samebits.backends.capabilities import SIMD_WORKERS
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.ops.calls import Call
+from samebits.ops.fold.kernels import look_back
 from samebits.ops.fold.kernels.columns import reduce_columns
 from samebits.ops.fold.kernels.find import find_in_chunks
 from samebits.ops.fold.kernels.folds import OPS, Fold, element, fold_of
 from samebits.ops.fold.kernels.reduce import SHORT, reduce_chunks, reduce_short_lines
 from samebits.ops.fold.kernels.scan import merge_totals, scan_chunks
+from samebits.ops.fold.kernels.tiles import Tiling
 from samebits.ops.fold.lines import Lines, Shape, Split, chunk_totals, crosswise_piece, lines_of, split_of
 from samebits.ops.options import OptionChecks
 from samebits.precedents import chosen, current, varies, wanted
@@ -138,6 +140,13 @@ def scan_lines(
 ) -> None:
     """The operands are as for `reduce_lines`, and `target` has the axes of `lines` too."""
     split = split_of(call, fold, lines, operands[0].itemsize, "scan")
+    if split.has_totals and (tiling := _tiling_to_look_back(call, fold, lines, split)):
+        rows, chunks = math.prod(lines.kept), -(-lines.length // (look_back.TEAMS * tiling.block))
+        boards = call.zeros(look_back.shape_of_boards(rows, chunks, fold.dtype), np.uint64)
+        given = fold, tiling, exclusive, operands, target, lines.kept, lines.length, boards, preceding
+        size = look_back.TEAMS * tiling.lanes
+        call.launch(look_back.scan_looking_back, *given, groups=rows * chunks, group_size=size)
+        return
     merged = None
     if split.has_totals:
         merged = _totals(call, fold, operands, lines, split)
@@ -148,6 +157,14 @@ def scan_lines(
     call.launch(
         scan_chunks, fold, split.tiling, exclusive, *args, groups=split.groups, group_size=split.group_size
     )
+
+
+def _tiling_to_look_back(call: Call, fold: Fold, lines: Lines, split: Split) -> Tiling | None:
+    """None if the scan takes two passes."""
+    is_in_words = fold.dtype.kind != "c" and fold.dtype.itemsize >= 4
+    suits = is_in_words and len(lines.folded) == 1 and not lines.side_by_side
+    may_wait = call.capabilities.has_64_bit_atomics and not call.capabilities.may_stall
+    return split.tiling if suits and may_wait and call.execution is SIMT_GROUPS else None
 
 
 def _totals(call: Call, fold: Fold, operands: Sequence[View], lines: Lines, split: Split) -> View:

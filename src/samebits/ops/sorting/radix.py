@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ _Pair = tuple[View | None, View | None]  # words and their indices
 
 LONGEST_CHUNK = 1 << 30  # its counts fit 32 bits
 
-_CHUNKS = 4096
+_CHUNKS, _COUNTING_CHUNKS = 4096, 1024
+_LEAST_LOOKING_BACK = 1 << 22  # elements of a row
 _LEAST_CHUNK_BYTES = 16 * 1024  # so that the counts stay a small part of the memory
 _TILES = 512, 1024, 2048, 3072, 4096
-_COUNT_BYTES = 12 * 1024  # of shared memory, beside the tile
+_COUNT_BYTES, _MASK_BYTES = 12 * 1024, 8 * 1024  # of shared memory, beside the tile
 _MOST_PAIRS = 3072  # more take so many registers that a multiprocessor holds only one group
 
 
@@ -68,15 +70,18 @@ def _run_passes(call: Call, words: View, stops: list[_Pair], order: Order) -> No
     """One pass for each digit, lowest first, to each of `stops` in turn."""
     (rows, length), has_indices = words.shape, stops[-1][1] is not None
     slots = slot_type(length)
-    most = min(
-        (call.capabilities.fast_shared_bytes - _COUNT_BYTES)
-        // (words.itemsize + has_indices * slots.itemsize),
-        _MOST_PAIRS if has_indices else _TILES[-1],
+    room, itemsize = (
+        call.capabilities.fast_shared_bytes - _COUNT_BYTES,
+        words.itemsize + has_indices * slots.itemsize,
     )
+    most = min(room // itemsize, _MOST_PAIRS if has_indices else _TILES[-1])
     # Each element of a thread takes a dozen collectives, and hundreds of barriers compile slowly.
     most = max(most, _TILES[0]) if call.capabilities.has_whole_subgroups else _TILES[0]
     tiles = [tile for tile in _TILES if tile <= most]
     tile = next((tile for tile in tiles if length <= tile), tiles[-1])
+    if _LEAST_LOOKING_BACK <= length <= LONGEST_CHUNK and not call.capabilities.may_stall:
+        _run_passes_looking_back(call, words, stops, order, tile, tile * itemsize + _MASK_BYTES <= room)
+        return
     chunk = tile * max(cdiv(rows * length, _CHUNKS * tile), cdiv(_LEAST_CHUNK_BYTES, tile * words.itemsize))
     groups, size = (rows, cdiv(length, chunk)), (1, DIGITS)
     counts = call.scratch((rows, DIGITS, groups[1] + 1), slots) if length > tile else None
@@ -89,4 +94,25 @@ def _run_passes(call: Call, words: View, stops: list[_Pair], order: Order) -> No
             scanners = 1, 32 if groups[1] <= 128 else 512
             call.launch(radix_gpu.scan_counts, counts, groups=(rows, DIGITS), group_size=scanners)
         call.launch(radix_gpu.scatter_by_digit, source, target, *rest, tile, groups=groups, group_size=size)
+        source = target
+
+
+def _run_passes_looking_back(
+    call: Call, words: View, stops: list[_Pair], order: Order, tile: int, has_masks: bool
+) -> None:
+    """All digits are counted at once, and then each pass reads its keys only once."""
+    (rows, length), size = words.shape, (1, DIGITS)
+    chunk, tiles = tile * cdiv(rows * length, _COUNTING_CHUNKS * tile), cdiv(length, tile)
+    totals = call.zeros((len(stops), rows, DIGITS), np.int32)
+    counted = words, totals, order, chunk, len(stops)
+    call.launch(radix_gpu.count_all_digits, *counted, groups=(rows, cdiv(length, chunk)), group_size=size)
+    boards = call.scratch((rows, tiles + 1, DIGITS), np.int32)
+    source: _Pair = (words, None)
+    for number, target in enumerate(stops):
+        call.fill(boards, 0)
+        given = source, target, totals[number], boards, order, number * DIGIT_BITS, tile, has_masks
+        launch = partial(call.launch, radix_gpu.scatter_looking_back, *given, group_size=size)
+        launch(True, groups=(rows, length // tile))
+        if length % tile:  # In one kernel, the code for a short tile would take registers from all.
+            launch(False, groups=(rows, 1))
         source = target

@@ -35,11 +35,11 @@ def _prefixes(fold, terms):
 
 
 @sb.func
-def _scan_vectors(fold, tiling, terms, exclusive: sb.Const):
+def scan_vectors(fold, tiling, terms, exclusive: sb.Const):
     """The prefixes of a team's terms, and then their total."""
     if len(terms) > tiling.run:
-        *left, first = _scan_vectors(fold, tiling, terms[: len(terms) // 2], exclusive)
-        right = _scan_vectors(fold, tiling, terms[len(terms) // 2 :], exclusive)
+        *left, first = scan_vectors(fold, tiling, terms[: len(terms) // 2], exclusive)
+        right = scan_vectors(fold, tiling, terms[len(terms) // 2 :], exclusive)
         return left + fold.after(first, right)
     values, lane = (fold.neutral, *_prefixes(fold, terms)), tiling.lane()
     for bit in tiling.lane_bits:
@@ -57,7 +57,7 @@ def _advance(fold, tiling, stack, done, carry, terms, exclusive: sb.Const):
         return (*(steps[:-1] if exclusive else steps[1:]), steps[-1])
     if tiling.lanes == 1:  # a lone NaN must pass through arithmetic too
         terms = (fold.combine(fold.neutral, terms[0]), *terms[1:])
-    scanned = _scan_vectors(fold, tiling, terms, exclusive)
+    scanned = scan_vectors(fold, tiling, terms, exclusive)
     if not fold.by_tree:
         return fold.after(carry, scanned)
     results = after_stack(fold, stack, done, scanned[:-1])
@@ -73,7 +73,7 @@ def _one_by_one(fold, carry, terms):
 
 
 @sb.func
-def _finished(fold, results, line, position, preceding, exclusive: sb.Const):
+def finished(fold, results, line, position, preceding, exclusive: sb.Const):
     if preceding is not None:
         for k in range(preceding.shape[-1]):
             results = fold.after(preceding[(*line, k)], results)
@@ -115,14 +115,14 @@ def _scan_chunk(fold, tiling, exclusive, operands, out, line, length, chunk, vec
         if done % tiling.count == 0 and tiling.is_unbroken(operands, line, at, tiling.block, left):
             block = tiling.load(fold, operands, at, position, tiling.count)
             *results, carry = _advance(fold, tiling, stack, done, carry, block, exclusive)
-            results = _finished(fold, results, line, own, preceding, exclusive)
+            results = finished(fold, results, line, own, preceding, exclusive)
             for k, result in zip(tiling.offsets(tiling.count), results, strict=True):
                 out[ahead(at, k)] = result
             done += tiling.count
         else:
             rest = tiling.load_ragged(fold, operands, line, at, position, left)
             *few, carry = _advance(fold, tiling, stack, done, carry, rest, exclusive)
-            few = _finished(fold, few, line, own, preceding, exclusive)
+            few = finished(fold, few, line, own, preceding, exclusive)
             for k, result in zip(tiling.offsets(tiling.ragged_count(line, at)), few, strict=True):
                 if k < left:
                     out[locate(operands, line, position + k)] = result

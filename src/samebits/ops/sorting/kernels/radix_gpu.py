@@ -6,6 +6,9 @@ memory first, so that each digit's elements leave as one run.
 `source` and `target` are pairs of words and indices. Indices of None in `source` stand for positions, and a
 None in `target` is not wanted. `counts` is indexed by row, digit and chunk, with one more column for the
 digit's total. It is None if a row is a single tile.
+
+Where a group may wait for those that started before it, a long row needs no counts for its chunks. All its
+digits are counted once, and then each tile looks back for the totals of the tiles before it.
 """
 
 import numpy as np
@@ -21,6 +24,7 @@ _LANE_BITS = 5
 _WARP = 1 << _LANE_BITS
 _WARPS = DIGITS // _WARP
 _COUNTED_TOGETHER = 16
+_SEEN_TOGETHER = 4  # earlier tiles
 
 
 @sb.func
@@ -44,6 +48,30 @@ def count_digits(words, counts, order, shift, chunk_length):
         sb.atomic_add(tallies, _digit_of(word, order, shift), 1)
     sb.barrier()
     counts[row, own, chunk] = tallies[own]
+
+
+@sb.func
+def _tally_all(tallies, word, order):
+    for place in sb.unroll(range(len(tallies))):
+        sb.atomic_add(tallies[place], _digit_of(word, order, place * DIGIT_BITS), 1)
+
+
+@sb.kernel(bounds="unchecked")
+def count_all_digits(words, totals, order, chunk_length, places: sb.Const):
+    """Add to `totals`, which is indexed by place, row and digit."""
+    (row, chunk), own = sb.group_id(), sb.local_id(1)
+    tallies = sb.shared((places, DIGITS), sb.i32)
+    start = chunk * chunk_length
+    steps, rest = divmod(min(chunk_length, words.shape[1] - start), _COUNTED_TOGETHER * DIGITS)
+    for step in range(steps):
+        first = start + step * _COUNTED_TOGETHER * DIGITS + own
+        for word in tuple(words[row, first + item * DIGITS] for item in range(_COUNTED_TOGETHER)):
+            _tally_all(tallies, word, order)
+    for i in range(own, rest, DIGITS):
+        _tally_all(tallies, words[row, start + steps * _COUNTED_TOGETHER * DIGITS + i], order)
+    sb.barrier()
+    for place in sb.unroll(range(places)):
+        sb.atomic_add(totals, (place, row, own), tallies[place, own])
 
 
 @sb.kernel(bounds="unchecked")
@@ -81,21 +109,55 @@ def _lanes_with(digit, one):
 
 
 @sb.func
-def _rank_in_warp(tallies, digit, one):
-    """How many elements with this digit the warp has met before this one. Counts it too."""
-    peers, lane = _lanes_with(digit, one), sb.u32(sb.lane_id())
+def _rank_in_warp(tallies, masks, digit, one):
+    """How many elements with this digit the warp has met before this one. Counts it too.
+
+    Given `masks`, which are zero, the lanes with one digit find each other there instead of by votes.
+    """
+    lane = sb.u32(sb.lane_id())
+    if masks is None:
+        peers = _lanes_with(digit, one)
+    else:
+        sb.atomic_or(masks, digit, sb.u32(1) << lane)
+        sb.subgroup_barrier()
+        peers = masks[digit]
     rank = tallies[digit] + sb.i32(sb.popcount(peers & ((sb.u32(1) << lane) - 1)))
     sb.subgroup_barrier()
     if peers >> lane == 1:
         tallies[digit] = rank + 1
+        if masks is not None:
+            masks[digit] = 0
     sb.subgroup_barrier()
     return rank
 
 
 @sb.func
-def _scatter_tile(source, target, memory, row, start, count, next_slot, order, shift, is_whole: sb.Const):
-    """Gives how many of the tile's elements have the digit that this thread stands for."""
-    tallies, offsets, staged_words, staged_indices = memory
+def _look_back(board, total):
+    """The sum of the totals in the earlier rows of a digit's `board`. The last row is this tile's.
+
+    A row is 0 until it is posted. Then it is the tile's total plus one, and at last the complement of the sum
+    up to and with it.
+    """
+    before, rows = sb.i32(0), sb.i32(len(board) - 1)
+    while rows > 0:
+        goes_on = True
+        for word in tuple(sb.atomic_load(board, max(rows - 1 - k, 0)) for k in range(_SEEN_TOGETHER)):
+            if goes_on and word != 0:
+                before, rows = (before + word - 1, rows - 1) if word > 0 else (before + ~word, sb.i32(0))
+            goes_on &= word > 0
+    sb.atomic_exchange(board, len(board) - 1, ~(before + total))
+    return before
+
+
+@sb.func
+def _scatter_tile(
+    source, target, memory, row, start, count, next_slot, order, shift, is_whole: sb.Const, board=None
+):
+    """Gives how many of the tile's elements have the digit that this thread stands for.
+
+    With a `board`, `next_slot` leaves out the earlier tiles, and their totals are awaited there.
+    """
+    tallies, offsets, staged_words, staged_indices, masks = memory
     own, items = sb.local_id(1), len(staged_words) // DIGITS
     warp, lane = divmod(own, _WARP)
     places = tuple((warp * items + item) * _WARP + lane for item in range(items))
@@ -107,11 +169,17 @@ def _scatter_tile(source, target, memory, row, start, count, next_slot, order, s
         for item in range(items)
     )
     one = sb.i32(1 + shift % DIGIT_BITS)
-    ranks = tuple(_rank_in_warp(tallies[warp], digit, one) for digit in digits)
+    # Votes keep the arithmetic busy, and masks the shared memory, so the two take turns.
+    ranks = tuple(
+        _rank_in_warp(tallies[warp], None if masks is None or item % 2 else masks[warp], digit, one)
+        for item, digit in enumerate(digits)
+    )
     sb.barrier()
 
     by_warp = tuple(tallies[other, own] for other in range(_WARPS))
     total = sum(by_warp)
+    if board is not None:
+        sb.atomic_exchange(board, len(board) - 1, total + 1 if len(board) > 1 else ~total)
     first = sb.group_scan(total, exclusive=True)
     for other in sb.unroll(range(_WARPS)):
         tallies[other, own] = sum(by_warp[:other], first)
@@ -125,6 +193,8 @@ def _scatter_tile(source, target, memory, row, start, count, next_slot, order, s
         indices = positions if source[1] is None else tuple(source[1][row, i] for i in positions)
         for item in sb.unroll(range(items)):
             staged_indices[slots[item]] = indices[item]
+    if board is not None:
+        offsets[own] += _look_back(board, total)
     sb.barrier()
 
     for other in sb.unroll(range(_WARPS)):
@@ -154,16 +224,37 @@ def _first_slot(counts, chunk):
     return before + sb.group_scan(total, exclusive=True)
 
 
-@sb.kernel(bounds="unchecked")
-def scatter_by_digit(source, target, counts, order, shift, chunk_length, tile: sb.Const):
-    (row, chunk), own = sb.group_id(), sb.local_id(1)
-    slot_type = sb.i32 if counts is None else counts.dtype
-    memory = (
+@sb.func
+def _memory_for(source, target, slot_type, tile: sb.Const, has_masks: sb.Const):
+    return (
         sb.shared((_WARPS, DIGITS), sb.i32),
         sb.shared(DIGITS, slot_type),
         sb.shared(tile, source[0].dtype),
         None if target[1] is None else sb.shared(tile, slot_type),
+        sb.shared((_WARPS, DIGITS), sb.u32) if has_masks else None,
     )
+
+
+@sb.kernel(bounds="unchecked")
+def scatter_looking_back(
+    source, target, totals, boards, order, shift, tile: sb.Const, has_masks: sb.Const, is_whole: sb.Const
+):
+    """A group takes one tile. `boards` is indexed by row, tile and digit; a spare tile is a counter."""
+    memory, ticket = _memory_for(source, target, sb.i32, tile, has_masks), sb.shared(1, sb.i32)
+    row, own = sb.group_id(0), sb.local_id(1)
+    if own == 0:  # Tiles are dealt as groups start, so none waits for one that has not started.
+        ticket[0] = sb.atomic_add(boards[row, -1], 0, 1)
+    first_slot = sb.group_scan(totals[row, own], exclusive=True)
+    sb.barrier()
+    start, board = sb.i64(ticket[0]) * tile, boards[row, : ticket[0] + 1, own]
+    count = source[0].shape[1] - start
+    _scatter_tile(source, target, memory, row, start, count, first_slot, order, shift, is_whole, board)
+
+
+@sb.kernel(bounds="unchecked")
+def scatter_by_digit(source, target, counts, order, shift, chunk_length, tile: sb.Const):
+    (row, chunk), own = sb.group_id(), sb.local_id(1)
+    memory = _memory_for(source, target, sb.i32 if counts is None else counts.dtype, tile, False)
     start = chunk * chunk_length
     length = min(chunk_length, source[0].shape[1] - start)
     if counts is None:
