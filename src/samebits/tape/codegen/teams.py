@@ -206,6 +206,8 @@ class _Vector(NamedTuple):
 
     elements: list[_Element]
     is_inside: Value | None  # None if it surely is
+    first: Value  # the block's, in runs
+    offset: int  # from there, in elements
 
 
 class _InRegisters(_RowEmitter):
@@ -247,7 +249,7 @@ class _InRegisters(_RowEmitter):
                 "mul", number, layout.run
             )  # last, or LLVM would not look deep enough to see it aligned
             elements = [self._element(start, offset + each) for each in range(layout.run)]
-            vectors.append(_Vector(elements, is_inside))
+            vectors.append(_Vector(elements, is_inside, first, k * self._team.width * layout.run))
         return vectors
 
     def _element(self, start: Value, offset: int) -> _Element:
@@ -278,7 +280,7 @@ class _InRegisters(_RowEmitter):
         )
         for total, terms in zip(stage, zip(*values, strict=True), strict=True):
             op, level = self._steps[total].data, []
-            for k, (_, is_inside) in enumerate(vectors):
+            for k, (_, is_inside, *_) in enumerate(vectors):
                 own = pairwise(b, op, terms[k * run : (k + 1) * run])
                 level.append(b.op("select", is_inside, own, self._neutral(total)) if is_inside else own)
             totals[total] = tree(op, level) if self._is_ordered(total) else pairwise(b, op, level)
@@ -315,12 +317,25 @@ class _InRegisters(_RowEmitter):
     def _may_be_masked(self, dividend: int, divisor: int) -> bool:
         return self._steps[dividend].data in ("exp", "select") and not self._varies[divisor]
 
+    def _unclamped(self, vector: _Vector) -> list[_Element]:
+        """Its elements, once it is known to be inside. All vectors then share one address in each array."""
+        start, elements = self._b.op("mul", vector.first, self._layout.run), []
+        for each, clamped in enumerate(vector.elements):
+            elements.append(self._element(start, vector.offset + each))
+            elements[-1].values.update(
+                (number, value)
+                for number, value in clamped.values.items()
+                if self._steps[number].kind is not TermKind.LINEAR
+            )
+        return elements
+
     def _store_elements(self, stores: Sequence[int]) -> None:
         b, values = self._b, [arg for root in stores for arg in self._steps[root].args]
 
         def store(vectors: Sequence[_Vector]) -> None:
-            for elements, is_inside in vectors:
-                with b.when(is_inside) if is_inside else nullcontext():
+            for vector in vectors:
+                with b.when(vector.is_inside) if vector.is_inside else nullcontext():
+                    elements = self._unclamped(vector) if vector.is_inside else vector.elements
                     self._evaluate(elements, values)
                     for root in stores:
                         self._evaluate(elements, [root])
