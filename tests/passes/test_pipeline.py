@@ -6,12 +6,13 @@ import pytest
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
-from samebits.ir.nodes import Buffer, Const, Value
+from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import BOOL, F32, I8, I64
 from samebits.passes.analysis.counted_loops import counted_loop
 from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.core.lowered import ReportFault, within
 from samebits.passes.gpu.check_merging import merge_checks
+from samebits.passes.gpu.coarsening import Direction, direction_for
 from samebits.passes.gpu.load_hoisting import hoist_loads
 from samebits.passes.legalize.bounds import lower_bounds
 from samebits.passes.legalize.canonical_nans import canonicalize_nans
@@ -163,3 +164,15 @@ def test_an_index_that_skips_at_the_ends_of_long_rows_is_mostly_consecutive(widt
     index = b.op("add", position, b.op("mul", b.op("floordiv", position, width), 2))
     b.store(Y, [position], b.load(X, [index]))
     assert (index in DivergenceAnalysis(b.finish(), 8).mostly_consecutive) == is_guessed
+
+
+@pytest.mark.parametrize(
+    ("offsets", "direction"),
+    [((0, 1, 2), Direction.ALONG_ROWS), ((0, 1, 5001), Direction.ACROSS_ROWS), ((0,), Direction.ACROSS_ROWS)],
+)
+def test_ragged_rows_are_coarsened_in_the_direction_that_shares_loads(offsets, direction):
+    b = Builder()
+    i, j = (b.query("global_id", axis) for axis in range(2))
+    for offset in offsets:
+        b.store(Y, [j], b.load(X, [b.op("add", b.op("add", b.op("mul", i, 5001), j), offset)]))
+    assert direction_for(Program("stencil", (X, Y), b.finish(), 2), (1000, 4999)) is direction

@@ -12,13 +12,14 @@ and 2 turns, a warp takes 256 threads from `first` on, and its hardware thread `
                                     run the threads first + t, first + t + 32, ... singly
 
 A warp's stretch fits short or ragged rows badly. Then the lanes are one column of 4 rows instead, which
-a stencil's threads also share loads along. Where lanes would need masks, which a GPU has only for a whole
-thread, there is one lane and 4 turns, whose loads all come first.
+a stencil's threads also share loads along, unless it only slides along long rows. Where lanes would need
+masks, which a GPU has only for a whole thread, there is one lane and 4 turns, whose loads all come first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from enum import Enum, auto
 from math import prod
 from typing import NamedTuple
@@ -26,11 +27,11 @@ from typing import NamedTuple
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.effects import effects_of
-from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program, Value
+from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Const, Program, Value
 from samebits.ir.types import I64
 from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.core.facts import ArrayFacts, Facts
-from samebits.passes.core.lowered import within
+from samebits.passes.core.lowered import definitions, within
 from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
 from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.load_hoisting import first_loads, hoist_loads
@@ -42,7 +43,8 @@ from samebits.passes.optimize.store_sinking import sink_common_stores
 
 # It pays when there are enough threads to fill the GPU anyway, and little to compute.
 _LEAST_THREADS = 1 << 20
-_LEAST_ROW = 256
+_LEAST_ROW, _LONG_ROW = 256, 2048
+_WIDEST_WINDOW = 32
 _ROWS, _FEWEST_ROWS = 4, 16
 _MOST_STATEMENTS = 600
 _MOST_COPIED_STATEMENTS = 120
@@ -71,9 +73,35 @@ def direction_for(program: Program, threads: tuple[int, ...]) -> Direction | Non
     rows, columns = (1, *threads)[-2:]
     # Other sizes of element are faster along a ragged row than across it.
     is_ragged = columns % _LEAST_ROW and all(each.type.size == 4 for each in effects_of(program.body).written)
+    if is_ragged and columns >= _LONG_ROW and _slides_along_rows(program.body):
+        return Direction.ALONG_ROWS
     if rows >= _FEWEST_ROWS and (columns < _LEAST_ROW or is_ragged):
         return Direction.ACROSS_ROWS
     return Direction.ALONG_ROWS if columns >= _LEAST_ROW else None
+
+
+def _slides_along_rows(body: Body) -> bool:
+    """Whether neighbours in a row share loads, and those in a column share none."""
+    defined, names = definitions(body), dict[Value, int]()
+    numbers: dict[Hashable, int] = {}
+
+    def name_of(value: Value) -> int:
+        """The same for values that are computed alike."""
+        return names.get(value) or numbers.setdefault(value, len(numbers) + 1)
+
+    for value, apply in defined.items():
+        names[value] = numbers.setdefault((apply.op, *map(name_of, apply.args)), len(numbers) + 1)
+    rows: dict[Buffer, set[Hashable]] = defaultdict(set)
+    offsets: dict[Buffer, set[int]] = defaultdict(set)
+    for load in nodes.find(body, nodes.Load):
+        if load.index:
+            (*outer, last), offset = load.index, 0
+            if (sum_ := defined.get(last)) and sum_.op == "add" and isinstance(sum_.args[1], Const):
+                last, offset = sum_.args[0], sum_.args[1].integer
+            rows[load.buffer].add(tuple(map(name_of, (*outer, last))))
+            offsets[load.buffer].add(offset)
+    widths = [max(own) - min(own) for own in offsets.values()]
+    return all(len(own) == 1 for own in rows.values()) and 0 < max(widths, default=0) < _WIDEST_WINDOW
 
 
 def coarsenings(
