@@ -67,6 +67,36 @@ def test_a_convolution_is_one_kernel(compiled, eagerly):
     assert_fuses(convolved, sample((2, 3, 17, 19)), sample((70, 3, 3, 3), seed=1), kernels=1)
 
 
+def test_a_gpu_pads_an_image_in_one_launch(eagerly):
+    def padded(times, x, weights):
+        return convolved(times, np.pad(x, ((0, 0), (0, 0), (1, 1), (2, 0)), constant_values=3), weights)
+
+    with sb.device("reference"):
+        assert_fuses(padded, sample((2, 1, 9, 9)), sample((2, 1, 3, 3), seed=1), kernels=2)
+
+
+@pytest.mark.parametrize(("narrow", "wide"), [(np.int8, np.int32), (np.uint16, np.uint64)])
+def test_integers_are_multiplied_in_tiles(compiled, narrow, wide):
+    def product(a, b):
+        return a.astype(wide) @ b.astype(wide).T
+
+    a, b = sample((70, 133), narrow), sample((75, 133), narrow, seed=1)
+    ours = sb.jit(product)
+    assert_same(ours(a, b), product(a, b))
+    assert "matrix_product" in ours.explain(a, b).text
+
+
+@pytest.mark.parametrize("types", ["i1 i1 i1", "i1 u2 i4", "u1 i1 i8", "i4 i4 u4", "u1 ? i2"])
+def test_integer_products_wrap_as_numpy_does(eagerly, types):
+    given, between, last = map(np.dtype, types.split())
+
+    def product(a, b):
+        return a.astype(between).astype(last) @ b.astype(last)
+
+    a, b = sample((3, 9), given), sample((9, 4), given, seed=1)
+    assert_same(sb.jit(product, device="reference")(a, b), product(a, b))
+
+
 def test_a_gpu_stores_the_operands_of_a_few_long_chains():
     def is_read(width):
         a, b = Form(F32, (width, 1 << 20)), Form(F32, (1 << 20, 13))

@@ -403,3 +403,11 @@ def test_of_slices_that_are_stored_in_one_place_the_last_wins(device):
 
     x, places, values = np.zeros((80, 40)), np.array([3, 7, 3, 0, 7, 3]), uniform(40, 40)
     assert (sb.jit(store, device=device)(x.copy(), places, values) == store(x, places, values)).all()
+
+
+def test_a_gpus_thread_sums_a_whole_window():
+    def filtered(image, weights):
+        return (np.lib.stride_tricks.sliding_window_view(image, (5, 5)) * weights).sum((2, 3))
+
+    explanation = sb.jit(filtered).explain(uniform(300, 300), uniform(5, 5), device="reference")
+    assert explanation.kernels == 1 and "over [296, 296]," in explanation.text

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.frontend.builtins.language import cdiv
-from samebits.ir.types import F64, I8
+from samebits.ir.types import F64, I8, I32
 from samebits.ops.calls import Call
 from samebits.ops.products import tensor_cores
 from samebits.ops.products.families import tiles_for
@@ -35,6 +35,7 @@ _TILINGS: dict[int, dict[Tiling, _Speed]] = {
         BlockTiling(128, 256, 8, 16, 8): _Speed(178, 176),
         BlockTiling(128, 128, 8, 16, 8): _Speed(110, 89),
         BlockTiling(64, 128, 16, 8, 8): _Speed(64, 46),
+        BlockTiling(128, 64, 16, 8, 8): _Speed(65, 46.5),
         BlockTiling(64, 64, 16, 8, 4): _Speed(42, 24.4),
         BlockTiling(32, 128, 16, 8, 4): _Speed(44, 25),
         BlockTiling(16, 128, 16, 4, 8): _Speed(47, 20),
@@ -60,13 +61,15 @@ _TILINGS: dict[int, dict[Tiling, _Speed]] = {
 }
 _SINGLE_LOAD_TIME = 0.1  # for each element of a slab that is not loaded in quads
 _LARGEST_FOR_READERS = 64 * 128  # Larger tiles leave room for too few groups to hide a reader's loads.
+_SINGLE_STORES = 3  # A tile takes this many times as long to store if its rows are not whole quads.
 _SHORT_CHAIN, _LONG_CHAIN = 16, 128
+_ON_TENSOR_CORES = (I8.dtype, I32.dtype), (F64.dtype, F64.dtype)  # factors and totals
 
 
 def multiply(call: Call, product: Product) -> None:
     product = product.oriented(64)
     (height, width), length = product.out.shape[-2:], product.a.shape[-1]
-    suits_tensor_cores = not product.is_fused and product.a.dtype in (I8.dtype, F64.dtype)
+    suits_tensor_cores = not product.is_fused and (product.a.dtype, product.out.dtype) in _ON_TENSOR_CORES
     is_small = height <= _SHORT_CHAIN and length < _LONG_CHAIN and not (varies(height) or varies(length))
     if chosen("small product", is_small):
         call.launch(multiply_plainly, *product.arguments, threads=(product.matrices, height, width))
@@ -100,7 +103,8 @@ def _tilings_for(call: Call, product: Product) -> list[Tiling]:
 
 def _time_of(call: Call, product: Product, extents: Extents, tiling: Tiling) -> float:
     # Starting and ending take as long as some more links, the more for a deep slab or a large tile.
-    links: int = extents.length + _SHORT_CHAIN + max(tiling.depth, tiling.height * tiling.width // 512)
+    storing = tiling.height * tiling.width // 512 * (_SINGLE_STORES if extents.width % QUAD else 1)
+    links: int = extents.length + _SHORT_CHAIN + max(tiling.depth, storing)
     return links * _time_of_link(call, product, extents, tiling)
 
 
@@ -121,9 +125,18 @@ def _launch(call: Call, product: Product, tiling: Tiling) -> None:
     lies = _lie(a) if tiling.height >= QUAD else kernels.ALONG_K, _lie(b)
     sizes = {"groups": _tiles(Extents.of(product.a, product.out), tiling), "group_size": tiling.threads}
     if isinstance(tiling, NarrowTiling):
-        call.launch(kernels.multiply_narrow, *by_links.arguments, _pairs(b), tiling, *lies, **sizes)
+        pairs = _pairs(b)
+        if pairs is None and _is_better_turned(tiling, lies[1]):
+            lies = lies[0], kernels.TURNED
+        call.launch(kernels.multiply_narrow, *by_links.arguments, pairs, tiling, *lies, **sizes)
     else:
         call.launch(kernels.multiply_tiled, *by_links.arguments, tiling, *lies, **sizes)
+
+
+def _is_better_turned(tiling: NarrowTiling, lie: int) -> bool:
+    """A lone chain then loads four links at a time. But a small team is too slow to feed it without quads."""
+    is_fed = lie == kernels.ALONG_RAGGED_ROWS or tiling.team_size >= QUAD * tiling.width
+    return tiling.height == 1 and lie != kernels.ALONG_K and is_fed
 
 
 def _lie(x: View | FusedMatrices) -> int:

@@ -286,6 +286,8 @@ class Materialization:
         base, value, *_ = node.operands
         if self.options.is_simd or not self.options.fused or type(base) is not nodes.Constant:
             return False
+        if isinstance(value, nodes.Input) and not node.moved:  # which shares a kernel with nothing
+            return chosen("padded", 2 * value.size > node.size)
         is_thin = _SMALL_PART * (node.size - value.size) <= node.size and _has_long_runs(node)
         is_alone = not (self.ends or self._long_reductions or value.shape in self._stored_shapes)
         return chosen("framed", is_thin and is_alone)
@@ -382,7 +384,11 @@ class Materialization:
                     salt = hash(way)
                     parts.update({hash((key, salt)): work * turns for key, work in inner.items()})
             if is_fold and (copies := unrolled_terms(node)):
-                if (unrolled := (bulk[node] - own + 1) * copies) <= _KERNEL_WORK:
+                unrolled = (bulk[node] - own + 1) * copies
+                # That counts each array once for each term, which would keep even a light window rolled.
+                if parts is not None and (light := bulk[node] + sum(parts.values())) <= _KERNEL_WORK // 2:
+                    unrolled = min(unrolled, light)
+                if unrolled <= _KERNEL_WORK:
                     bulk[node] = unrolled
                     self.may_unroll.add(node)
             self._work[node] = _HEAVY if parts is None else min(sum(parts.values()), _HEAVY)

@@ -60,18 +60,19 @@ class Options(NamedTuple):
         length = folded_length(node)
         if isinstance(node, nodes.MatMul):
             is_short = 2 * length <= MOST_UNROLLED and min(node.shape[-2:]) <= MOST_UNROLLED
-            if is_short or not node.type.is_float:
+            if is_short or not (node.type.is_float or node.type.is_integer):
                 return True
             if self.is_simd:
                 return node.size == 1 or node.size * length <= 4096
         if length <= MOST_UNROLLED:
             return isinstance(node, nodes.Reduce) or node.size <= 4096
+        is_many = node.size >= (CPU_LANES if self.is_simd else self.capabilities.saturating_threads // 2)
         if isinstance(node, nodes.Reduce) and node.op.startswith("arg") and length <= _LONGEST_PAIRING:
-            is_many = node.size >= (CPU_LANES if self.is_simd else self.capabilities.saturating_threads // 2)
             if is_many and pairs_up(node.operands[0], through_folds=True):
                 return True
         if not self.is_simd:
-            return length <= 64 and node.size <= 1024
+            is_filter = is_many and isinstance(node, nodes.Reduce) and _are_windows(node.operands[0])
+            return length <= 64 and (node.size <= 1024 or is_filter)
         if node.size * length <= 512:
             return True
         is_wide = max(node.shape, default=0) >= CPU_LANES // 2
@@ -111,3 +112,11 @@ def pairs_up(terms: Node, *, through_folds: bool = False) -> bool:
             seen.add(node)
             waiting += node.operands
     return not waiting
+
+
+def _are_windows(terms: Node) -> bool:
+    """Whether they are computed from a gather of a far smaller array, so that neighbours share loads."""
+    source = terms
+    while isinstance(source, nodes.Apply | nodes.View):
+        source = max(source.operands, key=lambda operand: operand.size)
+    return isinstance(source, nodes.Gather) and source.size >= terms.size and pairs_up(terms)

@@ -13,7 +13,7 @@ import numpy as np
 import samebits.ops as ops
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Capabilities, Execution
 from samebits.backends.protocol import Device
-from samebits.ir.types import I64, Type
+from samebits.ir.types import I8, I32, I64, Type
 from samebits.ops.calls import Call, FusedArray
 from samebits.runtime.array import Array
 from samebits.tape.ir.complexes import PartsBuilder
@@ -55,7 +55,8 @@ class MatrixProduct(Primitive):
 
     def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
         (out,), length, execution = self.results(*operands), operands[0].shape[-1], capabilities.execution
-        if goes_to_tensor_cores(capabilities, out) or _leaves_units_idle(capabilities, out, length):
+        on_tensor_cores = goes_to_tensor_cores(capabilities, out, *operands)
+        if on_tensor_cores or _leaves_units_idle(capabilities, out, length):
             return Ends()
         links = prod(out.shape) * length
         uses = [(each, links // prod(each.shape)) for each in operands]
@@ -87,7 +88,7 @@ class GramMatrix(Primitive):
 
     def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
         (a,), (out,) = operands, self.results(*operands)
-        if goes_to_tensor_cores(capabilities, out) or _leaves_units_idle(capabilities, out, a.shape[-1]):
+        if goes_to_tensor_cores(capabilities, out, a) or _leaves_units_idle(capabilities, out, a.shape[-1]):
             return Ends()
         return Ends((_reader(a, a.shape[-2], capabilities.execution),), is_tiled=True)
 
@@ -102,9 +103,10 @@ class GramMatrix(Primitive):
         write_gram_matrix(Call("matmul", device), *_views(*operands, *results))
 
 
-def goes_to_tensor_cores(capabilities: Capabilities, result: Form) -> bool:
+def goes_to_tensor_cores(capabilities: Capabilities, result: Form, *operands: Form) -> bool:
     """They load their own operands, of one type. Unless the result is thin, they gain more than fusing."""
-    return result.type in capabilities.tile_types and min(result.shape[-2:]) > _THIN
+    are_bytes = result.type is I32 and all(each.type is I8 for each in operands)
+    return (I8 if are_bytes else result.type) in capabilities.tile_types and min(result.shape[-2:]) > _THIN
 
 
 def _leaves_units_idle(capabilities: Capabilities, result: Form, length: int) -> bool:

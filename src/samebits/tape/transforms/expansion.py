@@ -89,7 +89,7 @@ class _Expander(Copier):
     def _needs_tiles(self, node: Node, copy: Node) -> bool:
         options = self._options
         in_thread = options.folds_in_thread(copy) or (options.is_simd and spares_a_matrix(node, self._users))
-        return wanted("tiles", not in_thread, is_valid=copy.type.is_float)
+        return wanted("tiles", not in_thread, is_valid=copy.type.is_float or copy.type.is_integer)
 
     def _search(self, node: nodes.Reduce) -> Node:
         """Along rows that are computed, it is two reductions, which row fusion joins with that work."""

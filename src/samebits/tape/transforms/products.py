@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from samebits.ir.types import I32, I64, Type
 from samebits.precedents import chosen
 from samebits.tape.fusion.options import Options
 from samebits.tape.ir import nodes
@@ -15,12 +16,15 @@ _LEAST_MIRRORED_CHAIN, _LEAST_MIRRORED_SIDE = 64, 24
 
 
 def tiled_product(b: Builder, left: Node, right: Node, options: Options) -> Node:
+    if left.type.is_integer and left.type is not (wide := I64 if left.type.size == 8 else I32):
+        # The kernels have two types of integer, and the low bits of a product follow from its factors'.
+        return b.cast(tiled_product(b, b.cast(left, wide), b.cast(right, wide), options), left.type)
     product = MatrixProduct(left.type)
     if not options.fused:
         return b.primitive(product, left, right)[0]
     (result,), (height, length) = product.results(left.form, right.form), left.shape[-2:]
     type_, shape = result
-    if not chosen("tensor cores", goes_to_tensor_cores(options.capabilities, result)):
+    if not chosen("tensor cores", goes_to_tensor_cores(options.capabilities, result, left.form, right.form)):
         left, right = _before_widening(b, left), _before_widening(b, right)
     if chosen("mirrored", length >= _LEAST_MIRRORED_CHAIN and height >= _LEAST_MIRRORED_SIDE):
         *batch, rows, columns = range(len(left.shape))
@@ -41,6 +45,12 @@ def _before_widening(b: Builder, x: Node) -> Node:
         return x if source is x.operands[0] else Copier(b).simple(x, [source, *x.operands[1:]])
     if isinstance(x, nodes.Apply) and x.op == "cast":
         (source,) = x.operands
-        if source.type.is_float and source.type.size < x.type.size:
+        if source.type.size < x.type.size and _holds(x.type, source.type):
             return _before_widening(b, source)
     return x
+
+
+def _holds(wide: Type, narrow: Type) -> bool:
+    if wide.is_float:
+        return narrow.is_float
+    return narrow.is_integer and (wide.is_signed or not narrow.is_signed)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from samebits.errors import BoundsError
 from samebits.introspection import trees
+from samebits.tape.ir import windows
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.primitive import with_extent
 from samebits.tape.ir.symbolic import Symbolic, clamped, is_static, larger, smaller
@@ -267,6 +270,14 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[int, ...]]:
     return [extents.shape_from([numbers[at] for at in pair]) for pair in places.tolist()]
 
 
+def _framed(array: Tracer, widths: Sequence[Sequence[int]], fill: Any) -> Tracer:
+    """As one store into a constant, which a reader undoes with one test."""
+    shape = tuple(extent + sum(sides) for extent, sides in zip(array.shape, widths, strict=True))
+    key = [slice(before, before + extent) for extent, (before, _) in zip(array.shape, widths, strict=True)]
+    frame = full(shape, fill, array.dtype)
+    return Tracer(builder().update(frame.node, *windows.of_key(shape, key), array.node))
+
+
 @rule(np.pad)
 def _pad(array: Operand, pad_width: Any, mode: str = "constant", *, constant_values: Any = NO_VALUE) -> Any:
     b = builder()
@@ -280,6 +291,8 @@ def _pad(array: Operand, pad_width: Any, mode: str = "constant", *, constant_val
         raise unsupported(f"np.pad with mode={mode!r}")
     fills = broadcast_to(asarray(constant_values, padded.dtype), (padded.ndim, 2))
     if not is_traced(constant_values) and np.ndim(constant_values) == 0:
+        if mode in ("constant", "empty") and is_static((*array.shape, *chain(*widths))):
+            return _copy_like(array, _framed(array, widths, constant_values))
         fills = full((padded.ndim, 2), constant_values, padded.dtype)
     for axis, (before, after) in enumerate(widths):
         extent, node = padded.shape[axis], padded.node

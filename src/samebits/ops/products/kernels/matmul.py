@@ -13,6 +13,8 @@ UPPER = 4  # as WRITE, but outputs below the diagonal may be left out
 RESUME = 5  # a chain from the output goes on
 FROM_OUTPUT = SUBTRACT, RESUME
 
+INTEGERS = sb.i32, sb.i64  # the totals that are not floats
+
 
 @sb.func
 def batch_index(number, out):
@@ -27,8 +29,8 @@ def batch_index(number, out):
 @sb.func
 def chained(total, left, right):
     """The next link of a chain, in the type of `total`."""
-    if total.dtype == sb.i32:
-        return total + sb.i32(left) * sb.i32(right)
+    if total.dtype in INTEGERS:
+        return total + total.dtype(left) * total.dtype(right)
     return sb.fma(total.dtype(left), total.dtype(right), total)
 
 

@@ -11,6 +11,7 @@ import samebits as sb
 from samebits.ops.products.kernels.matmul import (
     CONSUME,
     FROM_OUTPUT,
+    INTEGERS,
     UPPER,
     batch_index,
     deliver,
@@ -23,6 +24,7 @@ QUAD = 4
 
 # How an operand lies: along k, along rows that are whole quads, or along rows that are not.
 ALONG_K, ALONG_ROWS, ALONG_RAGGED_ROWS = range(3)
+TURNED = 3  # along rows, but each thread moves a piece of one column, so that its slab lies along k
 
 _MOST_WRITTEN = 16  # totals for which a writer is unrolled
 _WARP_ROWS, _WARP_COLUMNS = 4, 8  # so that a warp's loads from either slab meet no bank twice
@@ -66,6 +68,9 @@ class _Slab(NamedTuple):
 @sb.func
 def _place(item, slab):
     """Where in a slab this thread's `item`-th element belongs."""
+    if slab.lie == TURNED:
+        piece, column = divmod(sb.local_id() % slab.threads, slab.width)
+        return piece * (slab.depth * slab.width // slab.threads) + item, column
     per_line = (slab.depth if slab.lie == ALONG_K else slab.width) // QUAD
     line, quad = divmod(sb.local_id() % slab.threads, per_line)
     line += item // QUAD * (slab.threads // per_line)
@@ -118,7 +123,7 @@ def _spread(item, thread, threads):
 def _row_step(totals, left, rights):
     """As `chained`, whose thousand calls would take a second to compile."""
     pairs = tuple(zip(totals, rights, strict=True))
-    if left.dtype == sb.i32:
+    if left.dtype in INTEGERS:
         return tuple(total + left * right for total, right in pairs)
     return tuple(sb.fma(left, right, total) for total, right in pairs)
 
@@ -221,21 +226,21 @@ def _narrow_slab(depth, width, lie, team_size):
 
 @sb.func
 def _two_slabs(slab, dtype):
-    """They lie as their operand does, so that quads are stored whole."""
-    if slab.lie == ALONG_K:
+    """They lie so that a thread's quads are stored whole."""
+    if slab.lie in (ALONG_K, TURNED):
         return sb.shared((2, slab.width, slab.depth + QUAD), dtype)
     return sb.shared((2, slab.depth, slab.width + QUAD), dtype)
 
 
 @sb.func
 def _by_k(memory, slab):
-    return memory.T if slab.lie == ALONG_K else memory
+    return memory.T if slab.lie in (ALONG_K, TURNED) else memory
 
 
 @sb.func
 def _share(thread, count, slab):
     """A thread's rows or columns, so that a warp's loads from a slab meet no bank twice."""
-    if slab.lie == ALONG_K:
+    if slab.lie in (ALONG_K, TURNED):
         return tuple(thread + n * (slab.width // count) for n in range(count))
     return tuple(thread * count + n for n in range(count))
 
