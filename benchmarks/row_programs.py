@@ -50,6 +50,14 @@ def box_by_offsets(u):
     return sb.take(u, (i[:, None, None] + DOWN, j[:, None] + ACROSS)).sum(-1)
 
 
+def relax_under_masks(u, f):
+    i, j = np.ogrid[1 : u.shape[0] - 1, 1 : u.shape[1] - 1]
+    for colour in range(2):
+        around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        is_due = (i + j) % 2 == colour
+        u[1:-1, 1:-1][is_due] = (0.25 * (around - f[1:-1, 1:-1]))[is_due]
+
+
 @sb.kernel
 def relax_one_colour(u, f, colour):
     i, j = sb.global_id()

@@ -121,3 +121,11 @@ def red_black():
 
     yield Contender(OURS, sweep)
     yield partial(numba_red_black, u, f)
+
+
+@workload("rows-red-black-masks", "cpu", "The same by masked stores under `sb.jit`", 1)
+def red_black_under_masks():
+    u, f = normal((1024, 1024), (1024, 1024))
+    own = u.copy()
+    yield Contender(OURS, partial(sb.jit(programs.relax_under_masks), own, f), lambda: own)
+    yield partial(numba_red_black, u, f)
