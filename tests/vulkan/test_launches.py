@@ -170,6 +170,15 @@ def test_the_gpu_takes_the_decisions_of_loops_and_branches(monkeypatch):
     assert len(reads) < 20  # of 237 decisions
 
 
+def test_an_earlier_fault_does_not_stop_a_loop():
+    x = sb.asarray(np.full(100, 6))
+    add.launch(sb.zeros(10, sb.i64), 1, threads=11)
+    with pytest.raises(sb.BoundsError, match="`add`"):
+        collatz(x)
+        sb.synchronize()
+    assert x.numpy().tolist() == [1] * 100
+
+
 def test_the_host_takes_those_around_loops_and_long_arms():
     def rounds(x, launch):
         while x[0] < 3000:
@@ -209,7 +218,10 @@ def test_a_kernel_that_would_not_end_is_skipped_after_a_fault():
             endless(x, sb.asarray(np.array([4]))).item()
 
 
-def test_a_fault_ends_a_loop_that_would_not_end():
+@pytest.mark.parametrize("most_pending", [2, 8192])
+def test_a_fault_ends_a_loop_that_would_not_end(monkeypatch, most_pending):
+    monkeypatch.setattr("samebits.backends.gpu.queue.MAX_PENDING", most_pending)
+
     @sb.jit
     def endless(x):
         while x[0] != -1:

@@ -60,12 +60,6 @@ class GpuQueue(ABC):
     def may_have_faulted(self) -> bool:
         return bool(self._pending or self._error)
 
-    def has_faulted(self) -> bool:
-        """Wait and look, but leave the fault to be raised."""
-        with self._lock:
-            self._settle()
-            return self._error is not None
-
     def synchronize(self) -> None:
         with self._lock:
             self._settle()

@@ -40,16 +40,19 @@ class Gate:
 
     def deciding_launch(self) -> tuple[Program, Geometry, tuple[Layout, ...]]:
         flag, outer, record = (ArrayLayout((1,), (size,), size) for size in (1, 4, 8))
-        table = ArrayLayout(self._size, (4,), 4)
-        layouts = flag, ScalarLayout(small=False), outer, record, table, table
+        table, choice = ArrayLayout(self._size, (4,), 4), ScalarLayout(small=False)
+        layouts = flag, choice, choice, outer, record, table, table
         return _deciding(), Geometry(self._size, self._size), layouts
 
-    def deciding_values(self, flag: int | None, opens_on: bool, outer: Gate | None) -> tuple[Any, ...]:
+    def deciding_values(
+        self, flag: int | None, opens_on: bool, heeds_faults: bool, outer: Gate | None
+    ) -> tuple[Any, ...]:
         """No flag counts as true, like the first byte of the grids."""
         around = outer._table if outer else self._grids
         return (
             self._grids if flag is None else int(flag),
             opens_on,
+            heeds_faults,
             around,
             self._queue.record,
             self._grids,
@@ -66,13 +69,20 @@ class Gate:
 
 @cache
 def _deciding() -> Program:
-    """After a fault no gate opens, since a loop might never end."""
-    flag, opens_on = Buffer("flag", BOOL, (None,)), Value(BOOL)
+    flag, opens_on, heeds_faults = Buffer("flag", BOOL, (None,)), Value(BOOL), Value(BOOL)
     record = Buffer("record", I64, (None,))
     outer, grids, table = (Buffer(name, U32, (None,)) for name in ("outer", "grids", "table"))
     b = Builder()
-    may_open = b.op("and", b.op("ne", b.load(outer, [0]), 0), b.op("eq", b.load(record, [0]), 0))
+    is_barred = b.op("and", heeds_faults, b.op("ne", b.load(record, [0]), 0))
+    may_open = b.op("and", b.op("ne", b.load(outer, [0]), 0), b.op("not", is_barred))
     opens = b.op("and", may_open, b.op("eq", b.load(flag, [0]), opens_on))
     word = [b.query("global_id")]
     b.store(table, word, b.op("select", opens, b.load(grids, word), 0))
-    return Program("decide", (flag, opens_on, outer, record, grids, table), b.finish(), 1, None, "unchecked")
+    return Program(
+        "decide",
+        (flag, opens_on, heeds_faults, outer, record, grids, table),
+        b.finish(),
+        1,
+        None,
+        "unchecked",
+    )

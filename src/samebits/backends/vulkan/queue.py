@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+from collections.abc import Callable
 
 from samebits.backends import fault_record
 from samebits.backends.gpu.memory import StageScratch
@@ -31,6 +32,8 @@ class Queue(GpuQueue):
         self._staging = self.logical.new_buffer(2 * _HALF_BYTES, FOR_STAGING)
         self.record = self.pool.allocate(8 * (SERIAL_BASE + 1))
         self._serial_base = self.pool.place_of(self.record + 8 * SERIAL_BASE)
+        self._is_watched = False
+        self._is_spent = False  # the record holds a fault that has been read
         self._clear_record()
         atexit.register(self._finish)
 
@@ -89,11 +92,30 @@ class Queue(GpuQueue):
         with self._lock:
             self.commands.copy(self.pool.place_of(target), self.pool.place_of(source), nbytes)
 
+    def watch(self, work: Callable[[], None]) -> None:
+        """Queue work for which the record shows its own faults alone, until its end. Needs the lock."""
+        if self._pending:
+            self._settle()
+        try:
+            self._is_watched = True
+            work()
+        finally:
+            self._is_watched = False
+            if self._is_spent:
+                self._clear_record()
+
+    def has_faulted(self) -> bool:
+        """Whether the work that is being watched has."""
+        return any(self.read(self.record, 8))
+
     def _read_record(self) -> fault_record.RecordedFault | None:
-        return fault_record.read_fault(self.read(self.record, fault_record.RECORD_BYTES))
+        fault = fault_record.read_fault(self.read(self.record, fault_record.RECORD_BYTES))
+        return None if self._is_spent else fault
 
     def _clear_record(self) -> None:
-        self.pool.zero(self.record, fault_record.RECORD_BYTES)
+        if not self._is_watched:
+            self.pool.zero(self.record, fault_record.RECORD_BYTES)
+        self._is_spent = self._is_watched
 
     def _finish(self) -> None:
         """A driver can crash if it is unloaded while it works."""

@@ -50,6 +50,7 @@ class VulkanReplay:
         self._can_fault = any(self._of(step).compiled.can_fault for step in steps)
         has_clock = any(_is_clock(value) for step in steps for value in step.values)
         self._clocks = device.allocate(8 * MOST_REPETITIONS) if has_clock else None
+        self._looks_for_faults = False
         self._whole: Stretch | _Part
         if all(map(_is_flat, nodes := self._guarded(script.nodes))):
             self._whole = Stretch(self._queue, script, list(self._entries(nodes)), are_runs=True)
@@ -58,23 +59,25 @@ class VulkanReplay:
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
         driver.refuse_if_forked()
-        queue, whole, run, end = self._queue, self._whole, start, start + times
         given = [*values, self._clocks.address if self._clocks else 0]
-        with queue.reserved():
-            while run < end:
-                count = (
-                    min(whole.usual_repetitions, end - run) if end - run > 1 and type(whole) is Stretch else 1
-                )
-                if self._clocks:
-                    numbers = struct.pack(
-                        f"<{count}Q", *(each % (1 << 64) for each in range(run, run + count))
-                    )
-                    queue.commands.write(queue.pool.place_of(self._clocks.address), numbers)
-                if isinstance(whole, Stretch):
-                    whole.queue(Call(given, run, origin), count)
-                else:
-                    whole(Call(given, run, origin))
-                run += count
+        with self._queue.reserved():
+            if self._looks_for_faults:
+                self._queue.watch(lambda: self._run(given, start, start + times, origin))
+            else:
+                self._run(given, start, start + times, origin)
+
+    def _run(self, given: Sequence[Any], run: int, end: int, origin: Origin) -> None:
+        queue, whole = self._queue, self._whole
+        while run < end:
+            count = min(whole.usual_repetitions, end - run) if end - run > 1 and type(whole) is Stretch else 1
+            if self._clocks:
+                numbers = struct.pack(f"<{count}Q", *(each % (1 << 64) for each in range(run, run + count)))
+                queue.commands.write(queue.pool.place_of(self._clocks.address), numbers)
+            if isinstance(whole, Stretch):
+                whole.queue(Call(given, run, origin), count)
+            else:
+                whole(Call(given, run, origin))
+            run += count
 
     def _of(self, step: Step) -> Dispatcher:
         """The number of the run is read from memory, since a recording serves many runs."""
@@ -94,6 +97,7 @@ class VulkanReplay:
                 node = node._replace(body=self._guarded(node.body))
             if isinstance(node, Repeat):
                 turn = [Branch(None, node.body, [])] if self._needs_guard(node) else list(node.body)
+                self._looks_for_faults |= self._can_fault and node.turns >= _TURNS_PER_LOOK
                 guarded += turn if node.turns == 1 else [Repeat(node.turns, turn)]
             else:
                 guarded.append(node)
@@ -118,7 +122,7 @@ class VulkanReplay:
                     yield Entry(self._of(step), step.values, step, gate, overlaps, in_branch)
                 continue
             assert isinstance(node, Branch)
-            arms = [(arm, *self._gate(node.flag, truth, arm, gate)) for truth, arm in _arms_of(node)]
+            arms = [(arm, *self._gate(node, truth, arm, gate)) for truth, arm in _arms_of(node)]
             yield from (deciding for _, _, deciding in arms)  # before either arm, which may change the flag
             for arm, own, _ in arms:
                 yield from self._entries(arm, own, in_branch or node.flag is not None)
@@ -140,13 +144,17 @@ class VulkanReplay:
             has_fault |= can_fault
 
     def _gate(
-        self, flag: int | None, opens_on: bool, nodes: Sequence[Node], outer: Gate | None = None
+        self, node: Branch | RepeatWhile, opens_on: bool, nodes: Sequence[Node], outer: Gate | None = None
     ) -> tuple[Gate, Entry]:
         """For the nodes' dispatches, with the entry that decides it."""
         grids = (grid for step in steps_of(nodes) for grid, _ in self._of(step).pieces)
         gate = Gate(self._device, self._queue, grids)
+        heeds_faults = self._can_fault and (isinstance(node, RepeatWhile) or node.flag is None)
+        self._looks_for_faults |= heeds_faults
         deciding = self._dispatcher(*gate.deciding_launch())
-        return gate, Entry(deciding, gate.deciding_values(flag, opens_on, outer), decides=gate)
+        return gate, Entry(
+            deciding, gate.deciding_values(node.flag, opens_on, heeds_faults, outer), decides=gate
+        )
 
     def _stretch(self, *entries: Entry) -> Stretch:
         return Stretch(self._queue, self._script, list(entries))
@@ -177,6 +185,7 @@ class VulkanReplay:
     def _branch(self, branch: Branch) -> _Part:
         then, otherwise = self._sequence(branch.then), self._sequence(branch.otherwise)
         if branch.flag is None:
+            self._looks_for_faults = True
             return lambda call: None if self._queue.has_faulted() else then(call)
         return lambda call: (then if any(self._queue.read(int(branch.flag), 1)) else otherwise)(call)
 
@@ -202,7 +211,7 @@ class VulkanReplay:
 
     def _host_loop(self, loop: RepeatWhile) -> _Part:
         """It asks a gate and not the flag, since after a fault the loop might never end."""
-        gate, deciding = self._gate(loop.flag, True, [])
+        gate, deciding = self._gate(loop, True, [])
         test, body = self._stretch(deciding), self._sequence(loop.body)
 
         def run(call: Call) -> None:
@@ -215,7 +224,7 @@ class VulkanReplay:
 
     def _gated_loop(self, loop: RepeatWhile) -> _Part:
         """Once a turn has found the gate closed, nothing changes the flag, and so all later ones do."""
-        gate, deciding = self._gate(loop.flag, True, loop.body)
+        gate, deciding = self._gate(loop, True, loop.body)
         entries = [deciding, *self._entries(loop.body, gate)]
         turn, fewest = self._stretch(*entries), max(_MOST_IDLE_STEPS // len(entries), 1)
 
