@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from samebits import files, settings
+from samebits.garbage import without_collection
 
 FORMAT = "samebits cache 1"
 
@@ -60,6 +61,7 @@ def is_on() -> bool:
     return settings.CACHE_SIZE.get() > 0
 
 
+@without_collection()
 def cached(kind: str, key_parts: Sequence[str], build: Callable[[], bytes]) -> bytes:
     """What `build` returned for this key earlier, in any process, or else what it returns now."""
     if not is_on():

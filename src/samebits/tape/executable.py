@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from samebits import system
 from samebits.backends.protocol import Device, Origin
 from samebits.backends.script import Branch, Repeat, RepeatWhile
+from samebits.garbage import without_collection
 from samebits.runtime import views
 from samebits.runtime.array import Array, maker_of_results
 from samebits.runtime.replay.routine import Routine
@@ -29,31 +27,6 @@ _BYTES = np.dtype(np.uint8)
 _STAGGER = 7 * 64  # bytes
 _WORTH_ALIGNING = 1 << 17  # bytes
 
-_pauses: list[None] = []  # not empty while the collector is off on account of planning
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Planning makes millions of objects that all stay alive, and looking through them doubles its time."""
-    if not gc.isenabled():
-        yield
-        return
-    try:
-        _pauses.append(None)
-        gc.disable()
-        yield
-    finally:
-        _resume_collection()
-
-
-def _resume_collection() -> None:
-    if _pauses:
-        gc.enable()
-        _pauses.clear()
-
-
-system.at_fork(after_in_child=_resume_collection)  # the thread that was planning is gone
-
 
 class Executable:
     """`samples` has a view on the device, or else a scalar, for each input.
@@ -63,7 +36,7 @@ class Executable:
     `programs` the distinct kernels among them.
     """
 
-    @_without_collection()
+    @without_collection()
     def __init__(
         self,
         tape: Tape,
@@ -133,7 +106,7 @@ class BorrowingExecutable:
     `scratch_bytes`.
     """
 
-    @_without_collection()
+    @without_collection()
     def __init__(self, tape: Tape, device: Device, given: Sequence[Any], updates: Mapping[int, int]) -> None:
         request = borrowing_request(tape, device, given, updates)
         body, scratch, *_ = cached_plan(request, _plan_for)
