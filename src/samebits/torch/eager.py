@@ -40,6 +40,7 @@ from samebits.tracing.core.tracer import Tracer, lift
 
 _MOST_SIGNATURES = 8192  # for each operation. Decoding meets a few for each length.
 _CALLS_WORTH_A_PLAN = 200
+_MOST_GROWING = 4  # tensors that one operation meets for each token
 _LOWEST, _HIGHEST = I64.lowest, I64.highest
 _TAKE_CPU_INDICES = frozenset({"index", "index_put", "_index_put_impl", "_unsafe_index", "_unsafe_index_put"})
 _COPIES = aten._to_copy.default, aten.copy_.default, aten.clone.default
@@ -80,6 +81,7 @@ class Operation:
         )
         self._buckets = Buckets(op, self) if Buckets.serve(op) else None
         self._padding, self._resizing = table.PADDINGS.get(op), Resizing(op)
+        self._grown: tuple[list[Any], ...] = ()  # the signatures of the latest calls that were padded
         self._families: WeakSet[Family] = WeakSet()  # those that have had a call
         self._calls: BoundedCache[_Call | _Fixed | _Rare] = BoundedCache(_MOST_SIGNATURES)
 
@@ -103,7 +105,17 @@ class Operation:
             return call.run(values, args, keywords)
         if type(call) is _Rare and next(call.calls) < _CALLS_WORTH_A_PLAN:
             return self._padded(args, keywords)
-        return self._first_call(signature, values, args, keywords, room)
+        if call is None and self._grown and not (room or torch.is_grad_enabled()):
+            if any(map(functools.partial(_is_a_token_longer, key), self._grown)):
+                if (result := self._rare_call(key, args, keywords)) is not None:
+                    return result
+        return self._first_call(key, values, args, keywords, room)
+
+    def _rare_call(self, key: list[Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if (result := self._padded(args, keywords)) is not None:
+            self._calls.put(tuple(key), _Rare(count()))
+            self._grown = key, *self._grown[: _MOST_GROWING - 1]
+        return result
 
     def _padded(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The result by way of operands with fewer shapes, or else None."""
@@ -113,7 +125,7 @@ class Operation:
         return operation_of(other[0])(other[1], {}) if other else None
 
     def _first_call(
-        self, signature: Hashable, values: list[Any], args: Sequence[Any], keywords: dict[str, Any], room: int
+        self, key: list[Any], values: list[Any], args: Sequence[Any], keywords: dict[str, Any], room: int
     ) -> Any:
         if gives_meta_tensors(args, keywords):
             return self.op(*args, **keywords)
@@ -121,6 +133,7 @@ class Operation:
         ordinal = self._ordinal(tensors, keywords)
         if any(each.get_device() != ordinal or each.is_conj() or each.is_neg() for each in tensors):
             return self._with_plain_tensors(ordinal, args, keywords)
+        signature: Hashable = tuple(key)
         known = self._calls.get(signature)
         fixed = set(known.positions if type(known) is _Fixed else ())
 
@@ -131,9 +144,9 @@ class Operation:
         if family and not room and family not in self._families:  # Compile all that later sizes may need.
             self._families.add(family)
             (self._buckets.prepare if self._buckets else self._padded)(args, keywords)
-        elif family and not room and known is None and (result := self._padded(args, keywords)) is not None:
-            self._calls.put(signature, _Rare(count()))
-            return result
+        elif family and not room and known is None:
+            if (result := self._rare_call(key, args, keywords)) is not None:
+                return result
         while True:
             try:
                 call = _Call(self, args, keywords, ordinal, fixed, family)
@@ -248,6 +261,20 @@ def _describe(given: Any, varying: Any, key: list[Any], values: list[Any]) -> No
             key.append(repr(value))  # zeros are equal, but have signs
         else:
             key.append(kind if kind is torch.Generator else value)
+
+
+def _is_a_token_longer(key: list[Any], earlier: list[Any]) -> bool:
+    """It is far quicker to see that than to find a call's family. Any tuple but a shape may differ."""
+    return len(key) == len(earlier) and all(
+        new == old
+        or (type(new) is type(old) is tuple and len(new) == len(old))
+        or (
+            type(new) is type(old) is torch.Size
+            and len(new) == len(old)
+            and all(more in (fewer, fewer + (fewer > 1)) for more, fewer in zip(new, old, strict=True))
+        )
+        for new, old in zip(key, earlier, strict=True)
+    )
 
 
 def _length_key(args: Sequence[Any]) -> Hashable:

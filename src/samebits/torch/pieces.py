@@ -209,31 +209,44 @@ def _traced(template: _Template, draws: Draws, *inputs: Tracer) -> list[Tracer]:
     return [buffers[buffer] for buffer in template.outputs]
 
 
-class EagerPiece(Layer):
-    """One step, which runs as it would outside a graph."""
+class _Whole(NamedTuple):
+    """A part that is its buffer, and so needs no formulas."""
 
-    def __init__(self, step: Step) -> None:
+    buffer: int
+
+
+class EagerPiece(Layer):
+    """One step, which runs as it would outside a graph. `layouts` are those of the buffers."""
+
+    def __init__(self, step: Step, layouts: Sequence[Layout]) -> None:
+        def shortened(part: Part) -> Part | _Whole:
+            return _Whole(part.buffer) if part == Part(part.buffer, layouts[part.buffer]) else part
+
         op = step.op
         self._call = routing.known_handler(op) if isinstance(op, OpOverload) else lambda args, _: op(*args)
-        self._formulas = Formulas(step)
+        self._arguments = Formulas(rewritten((step.args, step.keywords), Part, shortened))
+        self._is_single = type(step.results) is Part
+        self._new = [(at, x.buffer) for at, x in enumerate(leaves(step.results)) if type(x) is Part]
+        self._layouts = Formulas([part.layout for part in step.new])
+        self._strides = Formulas([part.layout.strides for part in step.new])
 
     def run(self, buffers: Buffers, sizes: Sizes) -> None:
-        step = self._formulas.value(sizes)
-        keywords = step.keywords and dict(
-            zip(step.keywords, _tensors(buffers, step.keywords.values()), strict=True)
-        )
-        made = self._call(_tensors(buffers, step.args), keywords)
-        if type(step.results) is Part:
-            buffers[step.results.buffer] = laid_out(made, step.results.layout)
-            return
-        for part, tensor in zip(leaves(step.results), leaves(made), strict=False):
-            if type(part) is Part:
-                buffers[part.buffer] = laid_out(tensor, part.layout)
+        args, keywords = self._arguments.value(sizes)
+        keywords = keywords and dict(zip(keywords, _tensors(buffers, keywords.values()), strict=True))
+        made = self._call(_tensors(buffers, args), keywords)
+        made = [made] if self._is_single else list(leaves(made))
+        for number, strides in enumerate(self._strides.value(sizes)):
+            at, buffer = self._new[number]
+            buffers[buffer] = tensor = made[at]
+            if not _lies_as(tensor, strides):
+                buffers[buffer] = laid_out(tensor, self._layouts.value(sizes)[number])
 
 
 def _tensors(buffers: Buffers, values: Iterable[Any]) -> list[Any]:
     return [
-        tensor_at(buffers, each)
+        buffers[each.buffer]
+        if type(each) is _Whole
+        else tensor_at(buffers, each)
         if type(each) is Part
         else _tensors(buffers, each)
         if type(each) is list
@@ -242,9 +255,13 @@ def _tensors(buffers: Buffers, values: Iterable[Any]) -> list[Any]:
     ]
 
 
+def _lies_as(tensor: Tensor, strides: tuple[int, ...]) -> bool:
+    return tensor.stride() == strides and not (tensor.is_conj() or tensor.is_neg())
+
+
 def laid_out(tensor: Tensor, layout: Layout) -> Tensor:
     """The tensor, or else a copy with these strides."""
-    if tensor.stride() == layout.strides and not (tensor.is_conj() or tensor.is_neg()):
+    if _lies_as(tensor, layout.strides):
         return tensor
     copy, once = layout.empty(tensor.device), tuple(slice(None if each else 1) for each in layout.strides)
     routing.known_handler(table.aten.copy_.default)((copy[once], tensor[once]), {})
@@ -270,7 +287,7 @@ class Schedule:
         self.pieces: list[tuple[FusedPiece | EagerPiece, list[int]]] = []
         live = set(kept)
         for group in reversed(list(partition(steps, layouts, lambda each: Formulas(each).value(sizes)))):
-            piece = FusedPiece(group, live) if group[0].fusable else EagerPiece(group[0])
+            piece = FusedPiece(group, live) if group[0].fusable else EagerPiece(group[0], layouts)
             used = {part.buffer for step in group for part in (*step.operands, *step.new)}
             self.pieces.insert(0, (piece, list(used - live)))
             live |= used

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -13,6 +14,7 @@ from samebits.backends import script
 from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.backends.protocol import Device, Geometry, Origin
 from samebits.ir.effects import fault_sites
+from samebits.ir.nodes import Program
 from samebits.ir.types import BOOL, COMPLEX_OF, I32, I64, Type
 from samebits.ops.calls import Call, FusedArray
 from samebits.ops.fold import folding
@@ -94,7 +96,7 @@ class Launcher:
                 # After a fault a loop might never end. Devices look for one before each turn of theirs.
                 body += [script.Repeat(1, launches)] if self._may_have_faulted and _loops(item) else launches
                 self.launches += launches
-                self._may_have_faulted |= any(fault_sites(launch.program.body) for launch in launches)
+                self._may_have_faulted |= any(_may_fault(launch.program) for launch in launches)
         return body
 
     def _view(self, place: Place) -> View:
@@ -247,6 +249,11 @@ def _bindings_of(items: Sequence[_Fused], device: Device) -> tuple[tuple[Binding
     columns = list(zip(*(each.instance.numbers for each in items), strict=True))
     site = type(item).__name__ if current() else made[0].span if made else None
     return bind((site, instance.template), blanks, columns)
+
+
+@lru_cache(maxsize=1024)
+def _may_fault(program: Program) -> bool:
+    return bool(fault_sites(program.body))
 
 
 def _loops(item: Item) -> bool:
