@@ -36,14 +36,14 @@ def test_a_gpu_compiles_nothing_and_keeps_its_bits(cuda, case):
     assert list(digests) == expected(*case.split(","))
 
 
-@pytest.mark.parametrize("device", ["cpu", "planned"])
-def test_an_eager_backward_pass_follows_the_forward_one(device):
+@pytest.mark.parametrize(("device", "rows"), [pytest.param("cpu", 3, marks=pytest.mark.slow), ("planned", 5)])
+def test_an_eager_backward_pass_follows_the_forward_one(device, rows):
     def step(batch, length):
-        x = torch.ones(batch, 3, length, requires_grad=True)
+        x = torch.ones(batch, rows, length, requires_grad=True)
         (x.softmax(-1) * bias).sum().backward()
 
-    bias = nn.Parameter(torch.ones(3, 1))
-    _, second, *later = new_kernels(device, step, [(2, 8), (3, 12), (4, 13), (2, 2), (3, 3), (64, 700)])
+    bias = nn.Parameter(torch.ones(rows, 1))
+    _, second, *later = new_kernels(device, step, [(2, 8), (3, 12), (4, 13), (2, 2), (rows, rows), (64, 700)])
     assert second and not any(later)
 
 

@@ -10,7 +10,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.types import F64, I64
 from samebits.passes.kernel_traits import traits_of
 from samebits.source import Span
-from samebits.tape.buffers.bindings import Blank, _precedents, bind
+from samebits.tape.buffers.bindings import Blank, _histories, bind
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*traced")
 
@@ -90,7 +90,7 @@ def test_sizes_that_agreed_by_chance_are_told_apart():
 
 
 def test_bindings_give_back_every_number_and_settle():
-    _precedents.clear()  # it would forget all if it filled up midway
+    _histories.clear()  # it would forget all if it filled up midway
     rng = np.random.default_rng(0)
     for site in range(200):
         types = rng.choice([I64, I64, F64], 6)
