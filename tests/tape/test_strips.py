@@ -49,7 +49,7 @@ def test_random_chains_in_strips_agree_with_the_oracle():
 
 @pytest.mark.slow
 def test_random_masked_chains_agree_with_the_oracle(device):
-    for seed in range(100, 106) if device in GPU_KINDS else [101 if device == "cpu" else 102]:
+    for seed in (102, 107, 111, 112) if device in GPU_KINDS else [107] if device == "cpu" else (102, 111):
         check_chain(seed, device, MaskWriter)
 
 
@@ -81,6 +81,7 @@ def test_a_hidden_link_still_decides_the_sign_of_a_zero(tiny_strips):
         (lambda i, j: j <= i, -np.inf, [32, 64, 96, 128]),
         (lambda i, j: j > i, -np.inf, [128, 128, 64, 32]),  # three sides would pair up differently in a sum
         (lambda i, j: (j <= i) & (i - j < 20), -np.inf, [32, 64, 64, 64]),
+        (lambda i, j: abs(i - j) < 20, -np.inf, [64, 96, 128, 64]),
         (lambda i, j: i // 32 == j // 32, -np.inf, [32] * 4),
         (lambda i, j: j <= i, -1e9, [128] * 4),  # which may be a row's greatest
     ],

@@ -236,6 +236,8 @@ def _bound(term: Term, op: str, args: Sequence[Term]) -> None:
     match op:
         case "cast":
             term.within(a.low, a.high)
+        case "abs":
+            term.within(max(a.low, -a.high, 0), max(-a.low, a.high))
         case "min":
             term.within(min(a.low, b.low), min(a.high, b.high))
         case "max":
