@@ -20,7 +20,7 @@ from samebits.ops.products.families import tiles_for
 from samebits.ops.products.kernels import matmul_tiles as kernels
 from samebits.ops.products.kernels.matmul import WRITE
 from samebits.ops.products.operands import Extents
-from samebits.precedents import chosen, suspended, wanted
+from samebits.precedents import chosen, current, suspended, wanted
 from samebits.runtime import views
 from samebits.runtime.launch import handled_by
 from samebits.runtime.views import View, element_type
@@ -118,7 +118,8 @@ def _in_vectors(call: Call, purpose: str, x: View) -> View:
 def _room(call: Call, purpose: str, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> View:
     """At least this shape, with rows of whole sectors of the cache."""
     each = _SECTOR_BYTES // dtype.itemsize
-    return call.reused_scratch(purpose, (*shape[:-1], cdiv(shape[-1], each) * each), dtype)
+    width = shape[-1] + bool(current())  # Rows without a gap between them would be copied by another kernel.
+    return call.reused_scratch(purpose, (*shape[:-1], cdiv(width, each) * each), dtype)
 
 
 def _padded_copy(call: Call, purpose: str, x: View) -> View:

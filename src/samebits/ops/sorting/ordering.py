@@ -14,6 +14,7 @@ from samebits.ops.calls import Call
 from samebits.ops.sorting import radix
 from samebits.ops.sorting.kernels import buckets, keys, sort_cpu
 from samebits.ops.sorting.kernels.keys import Order
+from samebits.precedents import chosen
 from samebits.runtime.views import View, as_bits, element_type
 
 # Up to these lengths, comparing all pairs of a line beats the other ways.
@@ -54,9 +55,8 @@ def _order_lines(call: Call, words: View, target: View, axis: int, order: Order,
     length = words.shape[axis]
     shape = prod(words.shape[:axis]), length, -1
     words, target = call.reshaped(words, shape).mT, target.reshape(shape).mT
-    if length <= _SHORT_LINE[call.execution] or (
-        call.execution is SIMT_GROUPS and words.size <= _FEW_GPU_ELEMENTS
-    ):
+    are_few = call.execution is SIMT_GROUPS and chosen("few to sort", words.size <= _FEW_GPU_ELEMENTS)
+    if length <= _SHORT_LINE[call.execution] or are_few:
         whole_lines = call.execution is SIMD_WORKERS
         threads = words.size // length if whole_lines else words.size
         call.launch(keys.sort_by_ranks, words, target, order, gives_indices, whole_lines, threads=threads)
@@ -88,7 +88,7 @@ def _sort_on_cpu(call: Call, words: View, target: View, order: Order, gives_indi
         groups = min(segments, 8 * shares)  # buckets can differ much in length
 
     pending, tag_unit = None, sort_cpu.LANES**2
-    if is_wide and length > _SHORT_FOR_TAGS and words.size > _FEW_FOR_TAGS:
+    if is_wide and length > _SHORT_FOR_TAGS and chosen("tags", words.size > _FEW_FOR_TAGS):
         tags = call.scratch((shares, tag_unit * cdiv(longest, tag_unit)), np.int32)
         pending = call.scratch(segments, np.bool_)
         arguments = given, work, target, order, tags, pending

@@ -9,6 +9,7 @@ import torch
 
 from samebits.errors import LaunchValueError
 from samebits.ir.types import I64
+from samebits.precedents import current
 from samebits.tape.ir.nodes import Complaint
 from samebits.torch.lowerings.axes import flat_positions, gathered, in_range
 from samebits.torch.lowerings.promotion import Tensor, cast, widened
@@ -18,6 +19,7 @@ from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
 
 _SUM, _MEAN, _MAX = range(3)
+_SMALL_TABLE = 1 << 20  # elements
 _BAD_OFFSET = Complaint(
     LaunchValueError,
     "a bag cannot start at the offset {value}{element}",
@@ -60,7 +62,9 @@ def embedding_backward(
     grad: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
 ) -> Tensor:
     indices = clamped(cast(indices, I64), num_weights)  # checked on the way in
-    add_up = _sums_of_few_rows if 0 < 2 * indices.size < num_weights else _sums_by_row
+    # Where sizes vary, only the table decides.
+    are_few = num_weights * grad.shape[-1] > _SMALL_TABLE if current() else 2 * indices.size < num_weights
+    add_up = _sums_of_few_rows if are_few and indices.size else _sums_by_row
     sums = add_up(num_weights, indices, widened(grad), indices != padding_idx)
     return (
         sums / cast(np.maximum(_counts(num_weights, indices), 1), sums.type) if scale_grad_by_freq else sums
