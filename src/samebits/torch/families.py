@@ -14,6 +14,7 @@ from math import gcd, prod
 from typing import Any, NamedTuple
 
 from samebits.backends.protocol import Device
+from samebits.errors import Error
 from samebits.locking import Lock
 from samebits.precedents import Precedent, Sizes, is_prime
 from samebits.tape.fusion.options import kind_of
@@ -60,7 +61,8 @@ class Family:
         for primes, units in (own, ones), (example, ones), (example, example):
             rehearsals = _Rehearsals(self._member, example, primes, units)
             if course in (scales := rehearsals.scales_by_course()):
-                return {each: rehearsals.rehearsed(scale, values) for each, scale in scales.items()}
+                with suppress(Error):  # A limit that a rehearsal meets is no reason to refuse the real sizes.
+                    return {each: rehearsals.rehearsed(scale, values) for each, scale in scales.items()}
         return {}
 
 
