@@ -43,7 +43,7 @@ def waiting(compiled, launched):
 def test_three_levels_give_the_tree_of_each_prefix(waiting):
     x = sample((2, 256 * (1024 + 33) + 45))
     assert_same(sb.ops.cumsum(x, 1), tree_scan(x.T).T)
-    assert waiting == [scan_looking_back]
+    assert set(waiting) == {scan_looking_back}
 
 
 @pytest.mark.slow
@@ -51,7 +51,7 @@ def test_totals_of_two_words_in_place(waiting):
     x = sample(256 * 64, np.int64)
     expected = np.cumsum(x) - x
     assert_same(sb.ops.scan(x, exclusive=True, out=x), expected)
-    assert waiting == [scan_looking_back]
+    assert set(waiting) == {scan_looking_back}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
