@@ -138,6 +138,31 @@ def test_a_recorded_plan_counts_its_runs_and_names_the_one_that_faults(monkeypat
         sb.synchronize()
 
 
+def test_a_recording_waits_for_the_launch_before_it(monkeypatch):
+    @sb.kernel(bounds="unchecked")
+    def slow(x, start):
+        value = sb.u32(start[0])
+        for _ in range(20_000):
+            value = value * value + 1
+        x[0] = start[0] + (value == 0)  # no square is -1
+
+    @sb.kernel(bounds="unchecked")  # so that no serial number is written between the two
+    def keep(out, x):
+        out[0] = x[0]
+
+    plays, play = [], Recording.play
+    monkeypatch.setattr(Recording, "play", lambda recording: plays.append(play(recording)))
+    x, out = sb.zeros(1, sb.i64), sb.zeros((8, 1), sb.i64)
+    with sb.record() as plan:
+        for row in range(8):
+            keep.launch(out[row], x, threads=1)
+    for number in range(1, 6):
+        slow.launch(x, sb.asarray(np.array([number])), threads=1)
+        plan.run()
+        assert out.numpy().ravel().tolist() == [number] * 8
+    assert plays
+
+
 @sb.kernel
 def halve(x):
     x[sb.global_id()] //= 2

@@ -133,7 +133,7 @@ class Commands(Encoder):
         return Place(self._rooms.handle, offset)
 
     def execute(self, secondary: Any, seconds: float) -> None:
-        """With NVIDIA's driver, a secondary buffer's own first barrier does not wait for what came before."""
+        """A secondary buffer's own first barrier is not trusted to wait for the dispatch before it."""
         buffer = self._buffer()
         self._lib.vkCmdPipelineBarrier(buffer, *self._before.either)
         self._lib.vkCmdExecuteCommands(buffer, 1, [secondary])
