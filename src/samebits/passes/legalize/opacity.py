@@ -9,11 +9,14 @@ instruction.
     u32(u64(x))             saturates at 32 bits, and does not wrap     u32(opaque(u64(x)))
     (k64 << 3) < 1          is compared as if it were unsigned          ... < opaque(1)
     1 if x < 1 else x       becomes a maximum, with another NaN         1 if x < opaque(1) else x
+
+It has also run the graph searches wrongly, in several blocks, unless the number of the sweep was hidden. The
+cause of that is not known.
 """
 
 from __future__ import annotations
 
-from samebits.ir.nodes import Apply, Body, Const, Statement, Value
+from samebits.ir.nodes import Apply, Body, Const, Query, Statement, Value
 from samebits.ir.types import I64, U32, U64
 from samebits.passes.core.rewriter import Rewriter
 
@@ -29,6 +32,8 @@ class _Hiding(Rewriter):
     def statement(self, statement: Statement) -> None:
         b = self.b
         match statement:
+            case Query(name="sweep", result=result):
+                self.bound[result] = self._hidden(b.query("sweep"))
             case Apply(op="cast", args=(old,), result=result) if (
                 old.type in (U32, U64) and result.type.is_float
             ):
