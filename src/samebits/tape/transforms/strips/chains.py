@@ -8,6 +8,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from samebits.ir.types import F32, F64
+from samebits.precedents import chosen
 from samebits.tape.fusion.options import pairs_up
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node
@@ -161,7 +162,7 @@ def steps_of(
 
     def is_worth_cutting(node: Node) -> bool:
         is_cheap = isinstance(node, nodes.Apply | nodes.View | nodes.Gather)
-        is_private = inside[node] == users[node] and (is_cheap or chain.is_large(node))
+        is_private = inside[node] == users[node] and (is_cheap or chosen("large", chain.is_large(node)))
         is_plain = is_product(node) or not isinstance(node, nodes.Result)
         return is_plain and (is_private or node in of_positions or is_made_of_pairs(node))
 
