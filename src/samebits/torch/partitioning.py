@@ -51,6 +51,10 @@ def _symbols_of(parts: Sequence[Part]) -> set[Any]:
     return {symbol for each in symbolics_in(layouts) for symbol in each.expression.free_symbols}
 
 
+def _is_float_array(part: Part) -> bool:
+    return part.layout.dtype.is_floating_point and bool(part.layout.shape)
+
+
 def _takes_any_length(step: Step, entering: set[Any]) -> bool:
     """Whether, if it runs alone, it mostly needs no plan for the new length of a cache."""
     if step.op in table.PADDINGS:
@@ -67,6 +71,7 @@ class _OpenPiece:
         self._read: dict[int, set[Part]] = {}  # the parts of each earlier buffer that it uses
         self._written: set[int] = set()
         self._bytes = 0
+        self._is_a_mask = True
 
     def takes(self, step: Step, symbols: set[Any], layouts: Sequence[Layout]) -> bool:
         if (
@@ -75,6 +80,8 @@ class _OpenPiece:
             or len(self.steps) >= _MOST_STEPS
         ):
             return False
+        if self.symbols and not symbols and self._is_a_mask and any(map(_is_float_array, step.new)):
+            return False  # or it would be planned again for each token, with the mask
         is_large = self._bytes >= _MANY_BYTES or len(self.steps) >= _MANY_STEPS
         if table.stem_of(step.op) in _PRODUCTS and (self.symbols or is_large):
             return False
@@ -87,6 +94,7 @@ class _OpenPiece:
         self.steps.append(step)
         self.symbols |= symbols
         self._bytes += size
+        self._is_a_mask &= not any(map(_is_float_array, step.new))
         for part in step.operands:
             self._read.setdefault(part.buffer, set()).add(part)
         self._written.update(part.buffer for part in step.written)
