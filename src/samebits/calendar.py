@@ -67,42 +67,73 @@ def _is_leap(year: Any) -> Any:
 
 @_of_times
 def year(t: Any) -> Any:
+    """The year. The one before 1 is 0.
+
+    >>> print(sb.calendar.year(np.array([-1, 0, 1_000_000_000])))
+    [1969 1970 2001]
+    """
     date = _date(t)
     return date.year + date.is_in_next_year
 
 
 @_of_times
 def month(t: Any) -> Any:
-    """From 1 to 12."""
+    """The month, from 1 to 12.
+
+    >>> print(sb.calendar.month(np.array([0, 30, 31]) * 86_400))
+    [1 1 2]
+    """
     return (_date(t).month + 2) % 12 + 1
 
 
 @_of_times
 def day(t: Any) -> Any:
-    """The day of the month, from 1."""
+    """The day of the month, from 1.
+
+    >>> print(sb.calendar.day(np.array([0, 30, 31]) * 86_400))
+    [ 1 31  1]
+    """
     date = _date(t)
     return date.day - (153 * date.month + 2) // 5 + 1
 
 
 @_of_times
 def hour(t: Any) -> Any:
+    """The hour of the day, from 0 to 23.
+
+    >>> print(sb.calendar.hour(np.array([-1, 0, 7200])))
+    [23  0  2]
+    """
     return _seconds(t) % _DAY // 3600
 
 
 @_of_times
 def minute(t: Any) -> Any:
+    """The minute of the hour, from 0 to 59.
+
+    >>> print(sb.calendar.minute(np.array([59, 60, 3600])))
+    [0 1 0]
+    """
     return _seconds(t) % 3600 // 60
 
 
 @_of_times
 def second(t: Any) -> Any:
-    """The whole seconds, from 0 to 59."""
+    """The whole seconds, from 0 to 59.
+
+    >>> print(sb.calendar.second(np.array([1.9, 59.0, 60.0])))
+    [ 1 59  0]
+    """
     return _seconds(t) % 60
 
 
 @_of_times
 def day_of_year(t: Any) -> Any:
-    """From 1, on 1 January."""
+    """The day of the year, which is 1 on 1 January.
+
+    >>> print(sb.calendar.day_of_year(np.array([0, 364, 365]) * 86_400))
+    [  1 365   1]
+    """
     date = _date(t)
     before_march = 31 + 28 + _is_leap(date.year)
     return date.day + 1 + np.where(date.is_in_next_year, -_DAYS_FROM_MARCH_TO_JANUARY, before_march)
@@ -110,10 +141,20 @@ def day_of_year(t: Any) -> Any:
 
 @_of_times
 def is_leap_year(t: Any) -> Any:
+    """Whether the year has a 29 February.
+
+    >>> t = np.array(["1900", "2000", "2023", "2024"], "datetime64[s]").astype(np.int64)
+    >>> print(sb.calendar.is_leap_year(t))
+    [False  True False  True]
+    """
     return _is_leap(year(t))
 
 
 @_of_times
 def julian_day(t: Any) -> Any:
-    """The astronomers' count of days, with its fraction: noon on 1 January 2000 is 2451545.0."""
+    """The astronomers' count of days, with its fraction: noon on 1 January 2000 is 2451545.0.
+
+    >>> print(sb.calendar.julian_day(946_728_000))
+    2451545.0
+    """
     return _checked(t) / _DAY + _JULIAN_DAY_OF_1970

@@ -50,17 +50,31 @@ _F64 = Static(np.float64)
 
 
 def bits(seed: Any, counter: Any, *, device: DeviceLike = None) -> Any:
-    """64 random bits, as a u64: words 0 and 1 of Philox 4x32-10, with the seed as its key."""
+    """64 random bits, as a u64: words 0 and 1 of Philox 4x32-10, with the seed as its key.
+
+    >>> print(hex(sb.random.bits(0, 0)))
+    0xe169c58d6627e8d5
+    """
     return _draw(bits, seed, counter, U64.dtype, device)
 
 
 def uniform(seed: Any, counter: Any, dtype: Any = np.float64, *, device: DeviceLike = None) -> Any:
-    """An f32 or f64 in [0, 1), made from the top of `bits`."""
+    """An f32 or f64 in [0, 1), made from the top of `bits`.
+
+    >>> u = sb.random.uniform(42, np.arange(5))
+    >>> print(u[3] == sb.random.uniform(42, 3))  # a number depends only on the seed and its counter
+    True
+    """
     return _draw(uniform, seed, counter, _float_dtype(dtype), device)
 
 
 def normal(seed: Any, counter: Any, dtype: Any = np.float64, *, device: DeviceLike = None) -> Any:
-    """A standard normal f32 or f64, independent of `bits` and `uniform` at the same counter."""
+    """A standard normal f32 or f64, independent of `bits` and `uniform` at the same counter.
+
+    >>> z = sb.random.normal(42, np.arange(10_000))
+    >>> print(f"{abs(z.mean()):.1f} {z.std():.1f}")
+    0.0 1.0
+    """
     return _draw(normal, seed, counter, _float_dtype(dtype), device)
 
 

@@ -29,14 +29,24 @@ def zeros(
     comm: Any = None,
     device: DeviceLike = None,
 ) -> DistributedArray:
-    """Zeros, of which each rank holds only its own rows and `halo` more on either side."""
+    """Zeros, of which each rank holds only its own rows and `halo` more on either side.
+
+    >>> u = sb.dist.zeros((8, 3))
+    >>> u.shape  # the whole array's, on every rank
+    (8, 3)
+    """
     return allocate(team_of(comm), "zeros", shape, dtype, halo, periodic, device)._enrol(is_stale=False)
 
 
 def distribute(
     array: Any, halo: int = 1, periodic: bool = False, *, comm: Any = None, device: DeviceLike = None
 ) -> DistributedArray:
-    """Split a copy of rank 0's array along axis 0. The others pass None, or an array of its shape."""
+    """Split a copy of rank 0's array along axis 0. The others pass None, or an array of its shape.
+
+    >>> u = sb.dist.distribute(np.arange(5.0) if sb.dist.rank() == 0 else None)
+    >>> print(u.numpy())
+    [0. 1. 2. 3. 4.]
+    """
     team, place = team_of(comm), None
     with team.together("distribute"):
         if array is None and team.rank == 0:

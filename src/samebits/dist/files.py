@@ -28,7 +28,12 @@ _TWO_BYTES = np.dtype("V2")  # the format has no name for bf16, and this is what
 
 
 def save(path: str | os.PathLike[str], array: DistributedArray, *, comm: Any = None) -> None:
-    """Write the file that `np.save` would. One that is there stays whole until the new one replaces it."""
+    """Write the file that `np.save` would. One that is there stays whole until the new one replaces it.
+
+    >>> sb.dist.save("state.npy", sb.dist.distribute(np.arange(3.0)))
+    >>> print(np.load("state.npy"))
+    [0. 1. 2.]
+    """
     team = array._team if isinstance(array, DistributedArray) else team_of(comm)
     with team.together("save") as intent:
         if not isinstance(array, DistributedArray):
@@ -61,7 +66,12 @@ def load(
     comm: Any = None,
     device: DeviceLike = None,
 ) -> DistributedArray:
-    """Read a `.npy` file, whatever number of ranks wrote it."""
+    """Read a `.npy` file, whatever number of ranks wrote it.
+
+    >>> sb.dist.save("state.npy", sb.dist.distribute(np.arange(3.0)))
+    >>> print(sb.dist.load("state.npy", periodic=True).numpy())
+    [0. 1. 2.]
+    """
     team = team_of(comm)
     with team.together("load") as intent:  # first, since another rank may only just have written the file
         name = _name_of(path)

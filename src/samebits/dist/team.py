@@ -277,12 +277,20 @@ def team_of(comm: Any) -> Team:
 
 
 def rank(comm: Any = None) -> int:
-    """This process's number, from 0."""
+    """This process's number, from 0.
+
+    >>> sb.dist.rank()  # under `mpiexec -n 3`, one process each gives 0, 1 and 2
+    0
+    """
     return int(_started(comm).rank)
 
 
 def size(comm: Any = None) -> int:
-    """The number of ranks, which is 1 without a launcher."""
+    """The number of ranks, which is 1 without a launcher.
+
+    >>> sb.dist.size()  # 3 under `mpiexec -n 3`
+    1
+    """
     return int(_started(comm).size)
 
 

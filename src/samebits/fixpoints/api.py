@@ -79,6 +79,13 @@ def fixpoint(
     """Replace every element `i` by `step(i, current, *args)`, pass after pass, until a pass changes no bit.
 
     With `tol`, changes up to that size do not count. `start` is left untouched.
+
+    >>> @sb.func
+    ... def jump(i, parent):
+    ...     return parent[parent[i]]
+    >>> roots = sb.fixpoint(jump, np.array([0, 0, 1, 2, 4, 4]))
+    >>> print(roots.state, roots.converged)
+    [0 0 0 0 4 4] True
     """
     if (
         distributed := first_distributed((start, *(args if isinstance(args, list) else (args,))))

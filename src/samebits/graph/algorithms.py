@@ -25,7 +25,12 @@ from samebits.runtime.views import View, as_bits
 
 
 def bfs(graph: Graph, source: Any, *, device: DeviceLike = None) -> Any:
-    """Each node's depth, as i32: the fewest edges from the node labelled `source`, or -1 if unreached."""
+    """Each node's depth, as i32: the fewest edges from the node labelled `source`, or -1 if unreached.
+
+    >>> g = sb.graph.from_edges([0, 1, 3], [1, 2, 0])
+    >>> print(sb.graph.bfs(g, 0))
+    [ 0  1  2 -1]
+    """
     call = GraphCall("bfs", graph, device)
     return call.finish(_depths(call, graph.position(source)))
 
@@ -43,6 +48,10 @@ def shortest_paths(graph: Graph, source: Any, *, device: DeviceLike = None) -> A
     """The length of the shortest path from `source` to each node, as f64; infinite if there is none.
 
     Weights must not be negative or NaN. Without weights, every edge has length 1.
+
+    >>> g = sb.graph.from_edges([0, 0, 1], [1, 2, 2], weights=[1.0, 5.0, 2.0])
+    >>> print(sb.graph.shortest_paths(g, 0))
+    [0. 1. 3.]
     """
     call = GraphCall("shortest_paths", graph, device)
     start, lengths = graph.position(source), call.per_node(np.float64)
@@ -65,7 +74,11 @@ def shortest_paths(graph: Graph, source: Any, *, device: DeviceLike = None) -> A
 
 
 def components(graph: Graph, *, device: DeviceLike = None) -> Any:
-    """For each node, as i32, the lowest position in `graph.nodes` of its weak component."""
+    """For each node, as i32, the lowest position in `graph.nodes` of its weak component.
+
+    >>> print(sb.graph.components(sb.graph.from_edges([0, 3, 4], [1, 2, 3])))
+    [0 0 2 2 2]
+    """
     call = GraphCall("components", graph, device)
     labels = call.per_node(np.int32)
     if len(labels):
@@ -84,6 +97,10 @@ def pagerank(
     """Each node's PageRank, as f64. Weights are not used, and a node without edges shares its rank with all.
 
     It runs exactly `iterations` steps from equal ranks, or else until one changes them by `tol` in all.
+
+    >>> g = sb.graph.from_edges([0, 0, 1, 2], [1, 2, 0, 0])
+    >>> print(sb.graph.pagerank(g, damping=0.5, iterations=1).round(2))
+    [0.5  0.25 0.25]
     """
     call = GraphCall("pagerank", graph, device)
     if not (isinstance(damping, numbers.Real) and 0 <= float(damping) <= 1):
@@ -128,6 +145,12 @@ def dataflow(
 
     `gen` and `kill` have a row of words for each node, as `sb.ops.pack_bits` gives. The empty set flows into
     nodes that nothing else flows into, and into those labelled in `boundary`.
+
+    >>> g = sb.graph.from_edges([0, 1], [1, 2])
+    >>> gen, kill = np.array([0b01, 0b10, 0], np.uint32), np.array([0, 0b01, 0], np.uint32)
+    >>> at_entry, at_exit = sb.graph.dataflow(g, gen, kill)
+    >>> print(at_entry, at_exit)
+    [0 1 2] [1 2 2]
     """
     call = GraphCall("dataflow", graph, device, gen=gen, kill=kill)
     is_backward = call.choice("direction", direction, ("forward", "backward")) == "backward"

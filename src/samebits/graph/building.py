@@ -23,6 +23,10 @@ def from_edges(src: Any, dst: Any, weights: Any = None, *, directed: bool = True
     """A graph with an edge from each `src[i]` to `dst[i]`. Labels are integers or strings.
 
     `nodes` names further nodes, which need have no edges.
+
+    >>> g = sb.graph.from_edges(["a", "b"], ["b", "c"], nodes=["z"])
+    >>> g.nodes.tolist()
+    ['a', 'b', 'c', 'z']
     """
     directed = checked_flag("directed", directed) is not False
     columns = [_labels("src", src), _labels("dst", dst), _labels("nodes", () if nodes is None else nodes)]
@@ -41,6 +45,11 @@ def from_scipy(matrix: Any, *, directed: bool = True) -> Graph:
     """A graph with an edge for each stored entry of a square sparse matrix, zeros included.
 
     Labels are row numbers. Entries that a matrix stores twice are parallel edges.
+
+    >>> from scipy.sparse import csr_array
+    >>> g = sb.graph.from_scipy(csr_array([[0, 2.5], [0, 0]]))
+    >>> print(sb.graph.shortest_paths(g, 0))
+    [0.  2.5]
     """
     if not hasattr(matrix, "tocoo"):
         why = f"`matrix` is a `{type(matrix).__name__}`, not a sparse matrix"

@@ -30,10 +30,15 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> Graph:
-    """Read an edge list, or a Matrix Market, DIMACS or PACE file, compressed or not.
+    r"""Read an edge list, or a Matrix Market, DIMACS or PACE file, compressed or not.
 
     What is left at None is taken from the file. For an edge list, `columns` gives the names or positions of
     source, target and perhaps weight, `labels` is "integer" or "text", and `decimal` is "." or ",".
+
+    >>> with open("trains.csv", "w") as file:
+    ...     print("from,to,hours", "Oslo,Bergen,7", "Oslo,Lund,6.5", sep="\n", file=file)
+    >>> sb.graph.read("trains.csv").nodes.tolist()
+    ['Bergen', 'Lund', 'Oslo']
     """
     if not isinstance(path, str | os.PathLike):
         raise invalid_option("path", path, "pass the path of a graph file")

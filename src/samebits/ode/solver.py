@@ -84,6 +84,12 @@ def solve(
     `events` are functions `g(t, y, params, forcing)` whose zeros are noted. `y0`, `params` and `forcing`
     replace values of the model for this solve. `atol` is 1e-9 and `max_step` is infinite by default, or less
     for the model of a file.
+
+    >>> def decay(t, y, params, forcing):
+    ...     return -params["k"] * y
+    >>> model = sb.ode.Model(decay, np.array([8.0]), params={"k": np.log(2)})
+    >>> print(sb.ode.solve(model, (0, 3), t_eval=[0, 1, 2, 3]).y.ravel().round(3))
+    [8. 4. 2. 1.]
     """
     if not isinstance(model, Model):
         raise refuse(f"`model` is a `{type(model).__name__}`", "pass sb.ode.Model(rhs, y0)")

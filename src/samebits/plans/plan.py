@@ -44,6 +44,18 @@ def record(
     """Record the launches, primitives, fixpoints, copies and fills in the `with`, instead of running them.
 
     `barriers` is "hazard", "coarse" or "always". With `fuse`, the launches become one kernel.
+
+    >>> @sb.kernel
+    ... def double(x):
+    ...     x[sb.global_id()] *= 2
+    >>> x = sb.full(2, 1)
+    >>> with sb.record() as plan:
+    ...     double.launch(x, threads=2)
+    >>> x.tolist()
+    [1, 1]
+    >>> plan.run(times=10)
+    >>> x.tolist()
+    [1024, 1024]
     """
     chosen = None if device is None else devices.device(device)
     recording = Recording(chosen)

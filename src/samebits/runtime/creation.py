@@ -30,6 +30,12 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bo
     """`data` as an `sb.Array`. It shares the memory of an array of that dtype that the device can reach.
 
     `copy=True` never shares, and `copy=False` refuses to copy.
+
+    >>> x = np.zeros(3)
+    >>> view = sb.asarray(x, device="cpu")
+    >>> x[1] = 5
+    >>> view.tolist()
+    [0.0, 5.0, 0.0]
     """
     dtype = None if dtype is None else stored_dtype(dtype)
     view = stored_view_of(data, "the data", dtype)
@@ -47,6 +53,11 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bo
 
 
 def zeros(shape: Size, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
+    """An `sb.Array` filled with zeros.
+
+    >>> sb.zeros((2, 3), sb.i32).tolist()
+    [[0, 0, 0], [0, 0, 0]]
+    """
     target = devices.device(device)
     array = Array(
         views.allocate(target, checked_shape(shape), stored_dtype(dtype)), target.name, is_result=False
@@ -59,7 +70,11 @@ def zeros(shape: Size, dtype: Any = np.float64, *, device: DeviceLike = None) ->
 
 
 def full(shape: Size, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
-    """Without a dtype, the array takes that of `fill_value`, as in NumPy."""
+    """An `sb.Array` filled with one value. Without a dtype, it takes that of `fill_value`, as in NumPy.
+
+    >>> sb.full((2, 2), 7).tolist()
+    [[7, 7], [7, 7]]
+    """
     dtype = stored_view_of(fill_value, "the fill value").dtype if dtype is None else stored_dtype(dtype)
     target = devices.device(device)
     array = Array(copying.new_view(target, checked_shape(shape), dtype), target.name, is_result=False)
@@ -72,7 +87,12 @@ def zeros_like(model: _Spread, dtype: Any = None, *, device: DeviceLike = None) 
 @overload
 def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array: ...
 def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> Any:
-    """Zeros with the shape of `model`, and by default with its dtype and on its device."""
+    """Zeros with the shape of `model`, and by default with its dtype and on its device.
+
+    >>> z = sb.zeros_like(sb.full(2, 7, sb.f32))
+    >>> print(z.tolist(), z.dtype)
+    [0.0, 0.0] float32
+    """
     if isinstance(model, Distributed):
         return model._zeros_like(dtype, device)
     view = stored_view_of(model, "the model")
@@ -84,7 +104,11 @@ def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> A
 def arange(
     start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
-    """The values of `np.arange`."""
+    """An `sb.Array` with the values of `np.arange`.
+
+    >>> sb.arange(2, 10, 3).tolist()
+    [2, 5, 8]
+    """
     given: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
     try:
         start, stop, step = (

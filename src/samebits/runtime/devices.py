@@ -24,6 +24,10 @@ def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: s
 
     Pass it as `device=`, or make it the default in a `with` block. `workers` is the CPU's thread count and
     `cpu_target` its instruction set; neither changes any result.
+
+    >>> with sb.device("reference"):
+    ...     print(sb.device().name)
+    reference
     """
     has_options = workers is not None or cpu_target is not None
     entered = ENTERED.get()
@@ -65,6 +69,9 @@ def devices() -> list[Device]:
     """The devices that are usable here, with each GPU once.
 
     A second API for a GPU, and a driver that runs on the CPU, are used only where they are named.
+
+    >>> [each.name for each in sb.devices()][:2]  # any GPUs follow
+    ['reference', 'cpu']
     """
     found = (
         each for kind in GPU_KINDS for each in gpus(kind) if not each.is_second_choice and _is_exact(each)
@@ -81,7 +88,14 @@ def _is_exact(gpu: Accelerator) -> bool:
 
 
 def synchronize(device: DeviceLike = None) -> None:
-    """Wait for the work queued on a device, or on all, and raise its first fault."""
+    """Wait for the work queued on a device, or on all, and raise its first fault.
+
+    >>> x = sb.zeros(3)
+    >>> x[:] = 2  # a GPU may still be at work when this returns
+    >>> sb.synchronize()  # so call this before you read a clock
+    >>> x.tolist()
+    [2.0, 2.0, 2.0]
+    """
     for waited in list(_opened.values()) if device is None else [choose(device, {})]:
         waited.synchronize()
 

@@ -28,6 +28,12 @@ def fingerprint(*values: Any) -> str:
 
     It takes arrays, scalars, strings and None, and tuples, lists, dicts and dataclasses of those. One of
     PyTorch's modules or optimisers counts as its `state_dict()`.
+
+    >>> x = np.arange(6.0).reshape(2, 3)
+    >>> sb.fingerprint(x) == sb.fingerprint(np.asfortranarray(x))
+    True
+    >>> sb.fingerprint(0.0) == sb.fingerprint(-0.0)
+    False
     """
     digest = hashlib.sha256(_HEADER)
     try:

@@ -224,6 +224,15 @@ def kernel(function: Callable[..., Any] | None = None, /, *, bounds: Bounds = "r
     """Mark a kernel. `bounds` says what an index out of range does.
 
     "raise": a `BoundsError`. "zero": a load gives zero and a store is dropped. "unchecked": anything.
+
+    >>> @sb.kernel(bounds="zero")
+    ... def add_next(x, out):
+    ...     i = sb.global_id()
+    ...     out[i] = x[i] + x[i + 1]
+    >>> out = np.zeros(3)
+    >>> add_next.launch(np.array([1.0, 2.0, 4.0]), out, threads=3)
+    >>> print(out)
+    [3. 6. 4.]
     """
     if bounds not in get_args(Bounds):
         raise CompileError(

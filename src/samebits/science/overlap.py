@@ -35,6 +35,10 @@ def overlap_area(a: Any, b: Any, manifold: str = "planar") -> Any:
 
     Rings may run either way, and are padded by repeating a vertex. With `manifold="spherical"`, vertices are
     longitude and latitude in degrees, edges are great circles, and the result is in steradians.
+
+    >>> square = np.array([[0.0, 0.0], [2.0, 0.0], [2.0, 2.0], [0.0, 2.0]])
+    >>> print(sb.overlap_area(square, square + [1.0, 0.5]))
+    1.5
     """
     if manifold not in ("planar", "spherical"):
         raise _error(f"manifold={reprlib.repr(manifold)} is not known", 'pass "planar" or "spherical"')

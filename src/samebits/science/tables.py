@@ -19,6 +19,10 @@ def interp(x: Any, xs: Any, table: Any, edge: str = "clamp") -> Any:
     """`table`, which is given at the points `xs`, along straight lines at `x`.
 
     Outside the axis, `edge="clamp"` moves x to the nearer end, and `edge="raise"` faults.
+
+    >>> xs, table = np.array([0.0, 1.0, 3.0]), np.array([10.0, 20.0, 40.0])
+    >>> print(sb.interp(np.array([0.5, 2.0, 9.0]), xs, table))
+    [15. 30. 40.]
     """
     _check_shapes("interp", table, edge, xs=xs)
     dtype = float_type(x, xs, table)
@@ -29,7 +33,12 @@ def interp(x: Any, xs: Any, table: Any, edge: str = "clamp") -> Any:
 
 @numeric(5, lambda x, y, xs, ys, *rest: (lift(xs)[0], lift(ys)[0]))
 def interp2(x: Any, y: Any, xs: Any, ys: Any, table: Any, edge: str = "clamp") -> Any:
-    """As `interp`, along x and then along y, where `table[i, j]` is the value at `xs[i]`, `ys[j]`."""
+    """As `interp`, along x and then along y, where `table[i, j]` is the value at `xs[i]`, `ys[j]`.
+
+    >>> axis, table = np.array([0.0, 1.0]), np.array([[0.0, 4.0], [10.0, 14.0]])
+    >>> print(sb.interp2(0.5, 0.25, axis, axis, table))
+    6.0
+    """
     _check_shapes("interp2", table, edge, xs=xs, ys=ys)
     try:
         np.broadcast_shapes(x.shape, y.shape)

@@ -21,12 +21,27 @@ def reproducible(seed: int | None = 0) -> _GeneratorContextManager[None]:
 
     Random numbers start from `seed`, and PyTorch gets its own state back afterwards. With None, they go on
     from the present state, and leave it advanced.
+
+    >>> import torch
+    >>> def draw():
+    ...     with sb.torch.reproducible(seed=1):
+    ...         return torch.rand(4).sum()
+    >>> torch.equal(draw(), draw())
+    True
     """
     return _loaded("mode").reproducible(seed)
 
 
 def function(f: Callable[..., Any], /) -> Callable[..., Any]:
-    """A function of tensors that runs `f` under `sb.jit`, and takes its gradient from `sb.vjp`."""
+    """A function of tensors that runs `f` under `sb.jit`, and takes its gradient from `sb.vjp`.
+
+    >>> import torch
+    >>> energy = sb.torch.function(lambda x: np.sum(x * x))
+    >>> x = torch.tensor([1.0, 3.0], requires_grad=True)
+    >>> energy(x).backward()
+    >>> x.grad
+    tensor([2., 6.])
+    """
     return _loaded("functions").operator_for(f)
 
 

@@ -68,7 +68,11 @@ def _function(value: Any, what: str) -> Any:
 
 @_jitted
 def cond(p: Any, if_true: Any, if_false: Any, *args: Any) -> Any:
-    """`if_true(*args) if p else if_false(*args)`. Only one side runs."""
+    """`if_true(*args) if p else if_false(*args)`. Only one side runs.
+
+    >>> print(sb.cond(np.False_, lambda x: x + 1, lambda x: x * 10, np.array([1, 2])))
+    [10 20]
+    """
     trace, b, test = current(), builder(), _truth(p, "the condition of sb.cond")
     functions = [_function(side, "a side of sb.cond") for side in (if_true, if_false)]
     if isinstance(test, Constant):
@@ -108,7 +112,11 @@ def cond(p: Any, if_true: Any, if_false: Any, *args: Any) -> Any:
 
 @_jitted
 def loop(n: Any, body: Any, state: Any) -> Any:
-    """`for i in range(n): state = body(i, state)`, without returning to Python. `n` may be traced."""
+    """`for i in range(n): state = body(i, state)`, without returning to Python. `n` may be traced.
+
+    >>> print(sb.loop(5, lambda i, product: product * (i + 1), np.int64(1)))
+    120
+    """
     trace, b, body, n = current(), builder(), _function(body, "the body of sb.loop"), lift(n)
     if n.shape or not n.type.is_integer:
         raise refusal(f"sb.loop counts to {n.dtype} of shape {n.shape}", "pass one integer")
@@ -125,7 +133,11 @@ def loop(n: Any, body: Any, state: Any) -> Any:
 
 @_jitted
 def while_loop(test: Any, body: Any, state: Any) -> Any:
-    """`while test(state): state = body(state)`, without returning to Python."""
+    """`while test(state): state = body(state)`, without returning to Python.
+
+    >>> print(sb.while_loop(lambda n: n < 100, lambda n: 2 * n, np.int64(3)))
+    192
+    """
     trace, b, what = current(), builder(), "the test of sb.while_loop"
     test, body = _function(test, what), _function(body, "the body of sb.while_loop")
     carried = Carried(state, "sb.while_loop")
@@ -177,7 +189,12 @@ def _stacked(structure: trees.Structure, leaves: list[Any], results: Sequence[No
 
 @_jitted
 def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) -> Any:
-    """`carry, y = step(carry, x)` for each slice x along an axis. Gives the last carry and all ys."""
+    """`carry, y = step(carry, x)` for each slice x along an axis. Gives the last carry and all ys.
+
+    >>> last, before = sb.sweep(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
+    >>> print(last, before)
+    6.0 [0. 1. 3.]
+    """
     trace, b, step = current(), builder(), _function(step, "the step of sb.sweep")
     arrays, layout = trees.flatten(xs, opened)
     lanes = _lanes(arrays, [axis] * len(arrays), "sb.sweep")
@@ -218,6 +235,10 @@ def vmap(f: Any, in_axes: Any = 0) -> Any:
     """`f`, run once for each position along an axis of its arguments, with the results stacked along axis 0.
 
     `in_axes` is an axis, None for an argument that all lanes share, or a tuple of those.
+
+    >>> rows, weights = np.array([[1, 2], [3, 4]]), np.array([10, 1])
+    >>> print(sb.vmap(lambda row, w: (row * w).sum(), in_axes=(0, None))(rows, weights))
+    [12 34]
     """
     if not callable(f):
         raise refusal(f"sb.vmap takes a function, not a `{type(f).__name__}`", "pass the code of one lane")
@@ -269,7 +290,12 @@ def _integers(value: Any, what: str) -> Node:
 
 @_jitted
 def shift(a: Any, offset: Any, axis: Any, edge: Any = "zero") -> Any:
-    """`a` moved along an axis as by `np.roll`. `edge` says what comes in: "zero", "wrap" or "clamp"."""
+    """`a` moved along an axis as by `np.roll`. `edge` says what comes in: "zero", "wrap" or "clamp".
+
+    >>> x = np.array([1, 2, 3])
+    >>> print(sb.shift(x, 1, 0), sb.shift(x, 1, 0, "wrap"), sb.shift(x, 1, 0, "clamp"))
+    [0 1 2] [3 1 2] [1 1 2]
+    """
     node, axes = lift(a).node, integers(axis)
     offsets, edges = (
         each if isinstance(each, tuple | list) else (each,) * len(axes) for each in (offset, edge)
@@ -290,7 +316,12 @@ def shift(a: Any, offset: Any, axis: Any, edge: Any = "zero") -> Any:
 
 @_jitted
 def take(a: Any, index: Any, edge: Any = "raise", where: Any = True) -> Any:
-    """`a[index]`, where `edge` says what lies outside. Where `where` is false: zero, and no fault."""
+    """`a[index]`, where `edge` says what lies outside. Where `where` is false: zero, and no fault.
+
+    >>> x, index = np.array([10, 20, 30]), np.array([1, 3])
+    >>> print(sb.take(x, index, "zero"), sb.take(x, index, "wrap"), sb.take(x, index, "clamp"))
+    [20  0] [20 10] [20 30]
+    """
     b, source = builder(), lift(a).node
     indices = [_integers(each, "an index") for each in (index if isinstance(index, tuple) else (index,))]
     edges = edge if isinstance(edge, tuple | list) else (edge,) * len(indices)

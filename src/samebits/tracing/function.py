@@ -197,6 +197,12 @@ def jit(function: Any = None, /, *, device: DeviceLike = None) -> Any:
 
     Its loops and branches run on the device. Arrays, floats and NumPy scalars are run-time values, and so is
     an int once it has changed. Bools and strings are part of the trace.
+
+    >>> @sb.jit
+    ... def centred(x):
+    ...     return x - x.mean()
+    >>> print(centred(np.array([1.0, 2.0, 6.0])))
+    [-2. -1.  3.]
     """
     if function is None:
         return functools.partial(jit, device=device)

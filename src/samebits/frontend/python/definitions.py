@@ -196,7 +196,19 @@ def func(function: Callable[..., Any], /) -> Func: ...
 @overload
 def func() -> Callable[[Callable[..., Any]], Func]: ...
 def func(function: Callable[..., Any] | None = None, /) -> Any:
-    """Mark a helper: it may do all that a kernel may, and return a scalar or a tuple."""
+    """Mark a helper: it may do all that a kernel may, and return a scalar or a tuple.
+
+    >>> @sb.func
+    ... def ordered(a, b):
+    ...     return min(a, b), max(a, b)
+    >>> @sb.kernel
+    ... def sort_pair(x):
+    ...     x[0], x[1] = ordered(x[0], x[1])
+    >>> x = np.array([9, 2])
+    >>> sort_pair.launch(x, threads=1)
+    >>> print(x)
+    [2 9]
+    """
     if function is None:
         return func
     return function if isinstance(function, Func) else Func(function)

@@ -31,6 +31,15 @@ def read(
 
     `params` and `y0` replace some of the file's values, by name. If any of them is a vector, the model is an
     ensemble with a system for each element, and the parameters that are vectors are its forcing.
+
+    >>> import json
+    >>> variables = {"x": {"type": "unknown", "default": 1}, "v": {"type": "parameter", "default": 2}}
+    >>> cart = {"variables": variables, "equations": [{"lhs": {"op": "D", "args": ["x"]}, "rhs": "v"}]}
+    >>> with open("cart.esm", "w") as file:
+    ...     json.dump({"esm": "1.0.0", "models": {"Cart": cart}}, file)
+    >>> model = sb.ode.read("cart.esm", params={"v": 5})
+    >>> print(model.y0, model.rhs(0, model.y0))
+    [1.] [5.]
     """
     system = System(components.chosen(components.components_in(path), component))
     given = _given(system, "params", params) | _given(system, "y0", y0)

@@ -33,6 +33,9 @@ def scatter_add(index: Any, values: Any, size: int, out: Any = None, *, device: 
     """Element i is the exact sum of the values whose index is i, rounded once. Integers wrap.
 
     `values` has the shape of `index`, or that and more axes, which the result keeps; or it is one number.
+
+    >>> print(sb.ops.scatter_add(np.array([2, 0, 2]), np.array([1.5, 4.0, 2.0]), 3))
+    [4.  0.  3.5]
     """
     call = Call("scatter_add", device, out, index=index, values=values)
     index, values = call.inputs
@@ -67,7 +70,11 @@ def scatter_add(index: Any, values: Any, size: int, out: Any = None, *, device: 
 def bincount(
     x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None, device: DeviceLike = None
 ) -> Any:
-    """How often each value occurs, or the exact f64 or c128 sum of its weights. No value may be negative."""
+    """How often each value occurs, or the exact f64 or c128 sum of its weights. No value may be negative.
+
+    >>> print(sb.ops.bincount(np.array([0, 3, 1, 3])))
+    [1 1 0 2]
+    """
     call = Call("bincount", device, out, x=x, weights=weights)
     x, weights = call.inputs
     x = call.copy_of(x, np.uint8) if x.dtype.kind == "b" else x
@@ -101,6 +108,9 @@ def histogram(
     """The counts, or the exact sums of the weights, and the bins' edges, as `np.histogram` defines them.
 
     `bins` is a number of even bins over `range`, by default that of `x`; or else the edges.
+
+    >>> print(*sb.ops.histogram(np.array([0.5, 1.0, 1.5, 4.0]), bins=2, range=(0, 4)))
+    [3 1] [0. 2. 4.]
     """
     has_edges = (isinstance(bins, Sequence) and not isinstance(bins, str)) or (
         is_array(bins) and bins.ndim > 0

@@ -104,6 +104,10 @@ def compress(
     """The slices of `x` along `axis` for which `mask` is not zero, in order.
 
     Without an axis `x` is flattened, and `mask` may have its shape.
+
+    >>> x = np.array([4, -1, 7, -2])
+    >>> print(sb.ops.compress(x > 0, x))
+    [4 7]
     """
     call = Call("compress", device, out, mask=mask, x=x)
     mask, x = call.inputs
@@ -126,7 +130,12 @@ def compress(
 
 
 def nonzero(x: Any, *, device: DeviceLike = None) -> tuple[Any, ...]:
-    """The indices of the elements that are not zero, in C order: one i64 vector for each axis."""
+    """The indices of the elements that are not zero, in C order: one i64 vector for each axis.
+
+    >>> rows, columns = sb.ops.nonzero(np.array([[0, 5, 0], [7, 0, 9]]))
+    >>> print(rows, columns)
+    [0 1 1] [1 0 2]
+    """
     call = Call("nonzero", device, x=x)
     (x,) = call.inputs
     if not x.ndim:
@@ -149,7 +158,12 @@ def unique(
     equal_nan: bool = True,
     device: DeviceLike = None,
 ) -> Any:
-    """The distinct values, or slices along `axis`, in order. Each has the bits of its first occurrence."""
+    """The distinct values, or slices along `axis`, in order. Each has the bits of its first occurrence.
+
+    >>> values, counts = sb.ops.unique(np.array([7, 3, 7, 7, 5]), return_counts=True)
+    >>> print(values, counts)
+    [3 5 7] [1 1 3]
+    """
     call = Call("unique", device, x=x)
     call.require_order(*call.inputs)
     inverse_shape = call.inputs[0].shape if axis is None else (-1,)

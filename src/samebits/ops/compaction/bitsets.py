@@ -19,7 +19,11 @@ _SUBGROUP = (1, bits.WORD_BITS)
 
 @replayed
 def pack_bits(mask: Any, axis: int | None = -1, *, out: Any = None, device: DeviceLike = None) -> Any:
-    """A bit for each element that is not zero. The last word is filled up with zeros."""
+    """A bit for each element that is not zero. The last word is filled up with zeros.
+
+    >>> print(bin(sb.ops.pack_bits(np.array([True, True, False, True]))[0]))
+    0b1011
+    """
     call = Call("pack_bits", device, out, mask=mask)
     mask, axis = along(call, call.inputs[0], axis)
     result = call.result(resized(mask, axis, cdiv(mask.shape[axis], bits.WORD_BITS)), np.uint32)
@@ -31,7 +35,11 @@ def pack_bits(mask: Any, axis: int | None = -1, *, out: Any = None, device: Devi
 def unpack_bits(
     words: Any, count: int | None = None, axis: int | None = -1, *, out: Any = None, device: DeviceLike = None
 ) -> Any:
-    """The first `count` bits, or all of them, as bools."""
+    """The first `count` bits, or all of them, as bools.
+
+    >>> print(sb.ops.unpack_bits(np.array([0b1011], np.uint32), 4))
+    [ True  True False  True]
+    """
     call = Call("unpack_bits", device, out, words=words)
     words, axis = along(call, _checked_words(call), axis)
     held = words.shape[axis] * bits.WORD_BITS
@@ -45,7 +53,11 @@ def unpack_bits(
 
 @replayed
 def bitset_count(words: Any, axis: Any = None, *, out: Any = None, device: DeviceLike = None) -> Any:
-    """The number of set bits, as i64: in all, or along one axis or several."""
+    """The number of set bits, as i64: in all, or along one axis or several.
+
+    >>> print(sb.ops.bitset_count(np.array([0b1011, 0b1], np.uint32)))
+    4
+    """
     call = Call("bitset_count", device, out, words=words)
     words = _checked_words(call)
     counted = call.axes(axis, words.ndim)

@@ -28,7 +28,12 @@ _CPU_TILE_ROWS = 32  # of lines side by side: a core prefetches only so many row
 def fsum(
     x: Any, axis: Axes = None, out: Any = None, keepdims: bool = False, *, device: DeviceLike = None
 ) -> Any:
-    """The exact sum, rounded once to the type of `x`, or to f64 for integers. An exact zero is +0."""
+    """The exact sum, rounded once to the type of `x`, or to f64 for integers. An exact zero is +0.
+
+    >>> x = np.array([1e100, 1.0, -1e100])
+    >>> print(sb.ops.fsum(x), np.sum(x))
+    1.0 0.0
+    """
     call = Call("fsum", device, out, x=x)
     (x,) = call.inputs
     axes = call.axes(axis, x.ndim)

@@ -33,7 +33,11 @@ def sum(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """The sum, which is +0 if there are no elements."""
+    """The sum, which is +0 if there are no elements.
+
+    >>> print(sb.ops.sum(np.array([[1, 2], [3, 4]]), axis=1))
+    [3 7]
+    """
     return _reduce(Call("sum", device, out, x=x), "sum", axis, keepdims, order, dtype)
 
 
@@ -48,7 +52,11 @@ def prod(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """The product, which is 1 if there are no elements."""
+    """The product, which is 1 if there are no elements.
+
+    >>> print(sb.ops.prod(np.array([[1, 2], [3, 4]]), axis=0))
+    [3 8]
+    """
     return _reduce(Call("prod", device, out, x=x), "prod", axis, keepdims, order, dtype)
 
 
@@ -62,7 +70,11 @@ def min(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """The least element. NaN wins, and -0 is below +0."""
+    """The least element. NaN wins, and -0 is below +0.
+
+    >>> print(sb.ops.min(np.array([0.0, -0.0, 2.0])))
+    -0.0
+    """
     return _reduce(Call("min", device, out, x=x), "min", axis, keepdims, order)
 
 
@@ -76,7 +88,11 @@ def max(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """The greatest element. NaN wins, and +0 is above -0."""
+    """The greatest element. NaN wins, and +0 is above -0.
+
+    >>> print(sb.ops.max(np.array([[1.0, 5.0], [np.nan, 2.0]]), axis=1))
+    [ 5. nan]
+    """
     return _reduce(Call("max", device, out, x=x), "max", axis, keepdims, order)
 
 
@@ -90,7 +106,11 @@ def any(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """Whether some element is not zero."""
+    """Whether some element is not zero.
+
+    >>> print(sb.ops.any(np.array([[0, 2], [0, 0]]), axis=1))
+    [ True False]
+    """
     return _reduce(Call("any", device, out, x=x), "or", axis, keepdims, order, _BOOL)
 
 
@@ -104,7 +124,11 @@ def all(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """Whether no element is zero."""
+    """Whether no element is zero.
+
+    >>> print(sb.ops.all(np.array([[1, 2], [3, 0]]), axis=1))
+    [ True False]
+    """
     return _reduce(Call("all", device, out, x=x), "and", axis, keepdims, order, _BOOL)
 
 
@@ -118,7 +142,11 @@ def count_nonzero(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """How many elements are not zero."""
+    """How many elements are not zero.
+
+    >>> print(sb.ops.count_nonzero(np.array([[0, 5, 2], [0, 0, 1]]), axis=1))
+    [2 1]
+    """
     call = Call("count_nonzero", device, out, x=x)
     fold = folding.checked_fold(call, "sum", _I64, order, readers.is_nonzero)
     return _run(call, fold, call.inputs, call.axes(axis, call.inputs[0].ndim), keepdims, _I64)
@@ -134,7 +162,11 @@ def argmin(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """The position of the first NaN, or else of the first least element. Zeros are equal."""
+    """The position of the first NaN, or else of the first least element. Zeros are equal.
+
+    >>> print(sb.ops.argmin(np.array([3.0, 0.0, -0.0])))
+    1
+    """
     return _find_best(Call("argmin", device, out, x=x), axis, keepdims, order, largest=False)
 
 
@@ -148,7 +180,11 @@ def argmax(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """The position of the first NaN, or else of the first greatest element. Zeros are equal."""
+    """The position of the first NaN, or else of the first greatest element. Zeros are equal.
+
+    >>> print(sb.ops.argmax(np.array([3.0, 7.0, 7.0])), sb.ops.argmax(np.array([3.0, 7.0, np.nan])))
+    1 2
+    """
     return _find_best(Call("argmax", device, out, x=x), axis, keepdims, order, largest=True)
 
 
@@ -166,6 +202,9 @@ def dot(
     """The sum of rounded products, over the axes that `np.dot` pairs.
 
     With `axis`, the arrays are broadcast against each other and summed along it instead.
+
+    >>> print(sb.ops.dot(np.array([1.0, 2.0, 3.0]), np.array([100.0, 10.0, 1.0])))
+    123.0
     """
     call = Call("dot", device, out, a=a, b=b)
     a, b = call.inputs

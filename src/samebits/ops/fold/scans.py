@@ -27,7 +27,11 @@ def cumsum(
     order: str = "tree",
     device: DeviceLike = None,
 ) -> Any:
-    """Element i is `sum(x[:i + 1])`, to the bit. Without an axis, `x` is flattened."""
+    """Element i is `sum(x[:i + 1])`, to the bit. Without an axis, `x` is flattened.
+
+    >>> print(sb.ops.cumsum(np.array([1, 2, 3, 4])))
+    [ 1  3  6 10]
+    """
     return _scan(Call("cumsum", device, out, x=x), "sum", axis, dtype, order, False, False)
 
 
@@ -47,6 +51,9 @@ def scan(
     """Element i combines `x[:i + 1]`, or `x[:i]` if `exclusive`. Without an axis, `x` is flattened.
 
     `op` is "sum", "prod", "min", "max", "and", "or" or "xor". `reverse` flips `x`, scans, and flips back.
+
+    >>> print(sb.ops.scan(np.array([3, 1, 4, 1, 5]), "max"))
+    [3 3 4 4 5]
     """
     return _scan(Call("scan", device, out, x=x), op, axis, dtype, order, bool(exclusive), bool(reverse))
 

@@ -50,6 +50,9 @@ def segment_reduce(
     """Element i combines `values[offsets[i]:offsets[i + 1]]`. An empty segment gives the identity.
 
     A value counts as the identity where `mask` is false. `mask` has the shape of `values`, or of `axis`.
+
+    >>> print(sb.ops.segment_reduce(np.array([1, 2, 3, 4]), np.array([0, 3, 3, 4])))
+    [6 0 4]
     """
     call = Call("segment_reduce", device, out, values=values, offsets=offsets, mask=mask)
     values, offsets, mask = call.inputs

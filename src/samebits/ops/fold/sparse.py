@@ -33,6 +33,12 @@ def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: Devi
 
     `csr` is a SciPy CSR matrix, or any object with its `data`, `indices`, `indptr` and `shape`. `x` is a
     vector or a matrix.
+
+    >>> from types import SimpleNamespace
+    >>> data, indices, indptr = np.array([1.0, 2.0, 3.0]), np.array([0, 1, 1]), np.array([0, 2, 3])
+    >>> csr = SimpleNamespace(data=data, indices=indices, indptr=indptr, shape=(2, 2))  # [[1, 2], [0, 3]]
+    >>> print(sb.ops.spmv(csr, np.array([10.0, 1.0])))
+    [12.  3.]
     """
     return _spmv(*parts_of_csr(csr), csr.shape, x, out, order, device)
 

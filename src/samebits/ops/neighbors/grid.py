@@ -38,6 +38,16 @@ def neighbor_grid(points: Any, radius: Any, period: Any = None, *, device: Devic
     """A kernel's argument in which `sb.neighbors` finds the rows of `points` within `radius` of a position.
 
     `period` is the length after which space repeats: one for all axes, or one or None for each.
+
+    >>> @sb.kernel
+    ... def mark_near(grid, p, near):
+    ...     for j in sb.neighbors(grid, p[0]):
+    ...         near[j] = True
+    >>> points, near = np.array([[0.5, 0.0], [5.0, 0.0], [9.5, 0.0]]), np.zeros(3, bool)
+    >>> grid = sb.ops.neighbor_grid(points, 1.0, period=10.0)
+    >>> mark_near.launch(grid, np.zeros((1, 2)), near, threads=1)
+    >>> print(near)
+    [ True False  True]
     """
     checks = OptionChecks("neighbor_grid")
     view = operand_view_of(points, "`points`")

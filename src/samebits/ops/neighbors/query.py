@@ -16,7 +16,18 @@ from samebits.ops.neighbors.kernels import search
 
 
 def neighbors(grid: NeighborGrid, p: Any) -> Iterator[int]:
-    """For a `for` statement: the index of each of the grid's points within its radius of `p`."""
+    """For a `for` statement: the index of each of the grid's points within its radius of `p`.
+
+    >>> @sb.kernel
+    ... def count_near(grid, x, counts):
+    ...     i = sb.global_id()
+    ...     for j in sb.neighbors(grid, x[i]):
+    ...         counts[i] += j != i
+    >>> x, counts = np.array([[0.0, 0.0], [0.5, 0.0], [3.0, 0.0]]), np.zeros(3, int)
+    >>> count_near.launch(sb.ops.neighbor_grid(x, 1.0), x, counts, threads=3)
+    >>> print(counts)
+    [1 1 0]
+    """
     raise _outside()
 
 

@@ -52,6 +52,10 @@ def matmul(
     f16 and bf16 give f32, and i8 gives i32. A complex link is the four steps of `sb.fma`.
     With `accumulate`, the finished product is added to `out`.
     `order="blocks"` adds f16 or bf16 products 16 at a time instead, as Hopper's tensor cores do.
+
+    >>> print(sb.ops.matmul(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([[0.0, 1.0], [1.0, 0.0]])))
+    [[2. 1.]
+     [4. 3.]]
     """
     call = Call("matmul", device, out, a=a, b=b)
     a, b = call.inputs

@@ -35,7 +35,11 @@ def sort(
     out: Any = None,
     device: DeviceLike = None,
 ) -> Any:
-    """A sorted copy, whose values keep their bits. It is stable whatever `kind` and `stable` say."""
+    """A sorted copy, whose values keep their bits. It is stable whatever `kind` and `stable` say.
+
+    >>> print(sb.ops.sort(np.array([3.0, np.nan, 1.0, 2.0])))
+    [ 1.  2.  3. nan]
+    """
     call = Call("sort", device, out, x=x)
     call.choice("kind", kind, KINDS)
     call.require_order(*call.inputs)
@@ -55,7 +59,11 @@ def argsort(
     out: Any = None,
     device: DeviceLike = None,
 ) -> Any:
-    """The i64 indices that sort `x`. Equal elements stay in order, whatever `kind` and `stable` say."""
+    """The i64 indices that sort `x`. Equal elements stay in order, whatever `kind` and `stable` say.
+
+    >>> print(sb.ops.argsort(np.array([30, 10, 30, 20])))
+    [1 3 0 2]
+    """
     call = Call("argsort", device, out, x=x)
     call.choice("kind", kind, KINDS)
     call.require_order(*call.inputs)
@@ -69,7 +77,12 @@ def argsort(
 def top_k(
     x: Any, k: int, axis: int | None = -1, *, largest: bool = True, device: DeviceLike = None
 ) -> tuple[Any, Any]:
-    """The `k` largest or smallest values, best first, and their indices. Ties go to the lowest index."""
+    """The `k` largest or smallest values, best first, and their indices. Ties go to the lowest index.
+
+    >>> values, indices = sb.ops.top_k(np.array([5, 9, 1, 9, 7]), 3)
+    >>> print(values, indices)
+    [9 9 7] [1 3 4]
+    """
     call = Call("top_k", device, x=x)
     call.require_order(*call.inputs)
     x, axis = along(call, call.inputs[0], axis)
@@ -118,7 +131,12 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
 def searchsorted(
     a: Any, v: Any, side: str = "left", sorter: Any = None, *, out: Any = None, device: DeviceLike = None
 ) -> Any:
-    """For each of `v`, the first or last place in the sorted `a` where it could go."""
+    """For each of `v`, the first or last place in the sorted `a` where it could go.
+
+    >>> a, v = np.array([10, 20, 20, 30]), np.array([20, 25])
+    >>> print(sb.ops.searchsorted(a, v), sb.ops.searchsorted(a, v, "right"))
+    [1 3] [3 3]
+    """
     call = Call("searchsorted", device, out, a=a, v=v, sorter=sorter)
     a, v, sorter = call.inputs
     call.require_order(a, v)

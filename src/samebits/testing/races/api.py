@@ -39,6 +39,13 @@ def check(
 
     It takes what `kernel.launch` takes, but runs on the reference whatever `device` is. `max_steps` is the
     most turns that a thread may spend in one loop, those of inner loops included.
+
+    >>> @sb.kernel
+    ... def last_wins(out):
+    ...     out[0] = sb.global_id()
+    >>> report = sb.check(last_wins, np.zeros(1), threads=2)
+    >>> report.ok, report.findings[0].kind
+    (False, 'race')
     """
     if not isinstance(kernel, Kernel):
         fix = "pass a function marked @sb.kernel, or call any other function inside `with sb.checking():`"
@@ -56,6 +63,16 @@ def checking(*, max_steps: int | None = None) -> AbstractContextManager[None]:
 
     That goes for other threads and child processes too. If nothing catches such an error, the block raises it
     when it ends.
+
+    >>> @sb.kernel
+    ... def last_wins(out):
+    ...     out[0] = sb.global_id()
+    >>> try:
+    ...     with sb.checking():
+    ...         last_wins.launch(np.zeros(1), threads=2)
+    ... except sb.CheckError:
+    ...     print("refused")
+    refused
     """
     return Checking(max_steps).block()
 

@@ -42,6 +42,13 @@ def verify(
 
     It covers `devices` (default: all here), a kernel's `group_sizes`, and `repeats` runs of each. Other
     arguments are those of `kernel.launch`, or of the function.
+
+    >>> @sb.kernel
+    ... def total(x, out):
+    ...     sb.atomic_add(out, 0, x[sb.global_id()])
+    >>> x, out = np.linspace(0, 1, 8), np.zeros(1)
+    >>> sb.verify(total, x, out, threads=8, devices=["cpu"], group_sizes=[4]).ok
+    True
     """
     if isinstance(repeats, bool) or not hasattr(repeats, "__index__") or repeats < LEAST_REPEATS:
         fix = f"pass an int of at least {LEAST_REPEATS}: fewer runs would rarely catch a race"

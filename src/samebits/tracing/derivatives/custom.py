@@ -28,7 +28,11 @@ from samebits.tracing.python.models.calls import call, caller, follow, model, op
 
 
 def stop_gradient(x: Any) -> Any:
-    """`x`, as a constant whose derivatives are zero. It may be nested."""
+    """`x`, as a constant whose derivatives are zero. It may be nested.
+
+    >>> print(sb.grad(lambda x: x * sb.stop_gradient(x))(3.0))
+    3.0
+    """
     return x
 
 
@@ -155,7 +159,15 @@ def _closure_of(tape: Tape) -> list[Node]:
 
 
 def custom_vjp(f: Any = None, nondiff_argnums: Sequence[int] = ()) -> Any:
-    """Make `f` a function whose derivative you state, by calling `f.defvjp(fwd, bwd)`."""
+    """Make `f` a function whose derivative you state, by calling `f.defvjp(fwd, bwd)`.
+
+    >>> @sb.custom_vjp
+    ... def rounded(x):
+    ...     return np.rint(x)
+    >>> _ = rounded.defvjp(lambda x: (np.rint(x), None), lambda saved, g: (g,))  # as if it did not round
+    >>> print(*sb.value_and_grad(lambda x: 3 * rounded(x))(1.7))
+    6.0 3.0
+    """
     if f is None:
         return functools.partial(custom_vjp, nondiff_argnums=nondiff_argnums)
     require_function(f, "custom_vjp")

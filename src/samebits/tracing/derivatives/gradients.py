@@ -18,12 +18,19 @@ def grad(f: Any, argnums: Argnums = 0, has_aux: bool = False) -> Jit:
     """A jitted function that gives the gradient of the scalar `f`, nested as the chosen arguments are.
 
     With `has_aux`, `f` returns a pair of the scalar and anything else, and this gives the gradient and that.
+
+    >>> print(sb.grad(lambda x: (x * x).sum())(np.array([1.0, 3.0])))
+    [2. 6.]
     """
     return transformed("grad", _gradient, f, argnums, has_aux)
 
 
 def value_and_grad(f: Any, argnums: Argnums = 0, has_aux: bool = False) -> Jit:
-    """As `grad`, but it gives what `f` returns, and then the gradient."""
+    """As `grad`, but it gives what `f` returns, and then the gradient.
+
+    >>> print(*sb.value_and_grad(lambda x: (x * x).sum())(np.array([1.0, 3.0])))
+    10.0 [2. 6.]
+    """
     return transformed("value_and_grad", _value_and_gradient, f, argnums, has_aux)
 
 
@@ -57,7 +64,11 @@ def _gradient(f: Any, argnums: Argnums, has_aux: bool, /, *args: Any, **keywords
 
 
 def _jvp(f: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """`f(*primals)`, and how fast that changes as the primals move along the tangents."""
+    """`f(*primals)`, and how fast that changes as the primals move along the tangents.
+
+    >>> print(*sb.jvp(lambda x, y: x * y, (3.0, 5.0), (1.0, 0.0)))
+    15.0 5.0
+    """
     require_function(f, "jvp")
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise refusal("sb.jvp takes its primals and tangents as tuples", "write `sb.jvp(f, (x,), (dx,))`")

@@ -23,7 +23,12 @@ from samebits.tracing.python.models.calls import model
 
 
 def jacobian(f: Any, argnums: Argnums = 0) -> Jit:
-    """A jitted function that gives every partial derivative, with the result's axes before the argument's."""
+    """A jitted function that gives every partial derivative, with the result's axes before the argument's.
+
+    >>> print(sb.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0])))
+    [[4. 0.]
+     [3. 2.]]
+    """
     return transformed("jacobian", _jacobian, f, argnums)
 
 

@@ -21,7 +21,12 @@ from samebits.tracing.python.models.calls import caller, containers_in, model
 
 
 def vjp(f: Any, *primals: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """`f(*primals)`, and its pullback: a function from a cotangent of that to a tuple of the primals'."""
+    """`f(*primals)`, and its pullback: a function from a cotangent of that to a tuple of the primals'.
+
+    >>> product, pullback = sb.vjp(lambda x, y: x * y, 3.0, 5.0)
+    >>> print(product, *pullback(1.0))
+    15.0 5.0 3.0
+    """
     require_function(f, "vjp")
     if CURRENT.get():
         return _within_trace(f, *primals)
