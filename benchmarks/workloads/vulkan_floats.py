@@ -83,7 +83,6 @@ formula = partial(mapping, functions, (1 << 24,))
 ROWS = {
     "guarded-f64": ("Guarded: Mandelbrot, 2048², f64", partial(mandelbrot, np.float64)),
     "guarded-functions": ("Guarded: `exp`, `sin` and `log`, 2^24 f32", partial(formula, np.float32)),
-    "small-functions": ("The same near 1e-8, tested at each op", partial(formula, np.float32, 1e-8)),
     "tiny-functions": ("The same near 1e-40, redone in software", partial(formula, np.float32, 1e-40)),
     "tiny-stencil": (
         "Stencil near 1e-40, redone in software, 8192² f32",
