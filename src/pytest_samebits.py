@@ -80,16 +80,19 @@ def _device_id(name: str) -> str:
 
 @pytest.fixture
 def samebits_device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Device]:
-    """Each device in turn, as the default. An absent GPU is skipped unless --samebits-devices names it."""
+    """Each device in turn, as the default. A GPU outside `sb.devices()` is skipped unless it is named."""
     import samebits as sb
     from samebits.device_kinds import is_gpu
 
+    is_optional = is_gpu(request.param) and not request.config.getoption("samebits_devices")
     try:
         device = sb.device(request.param)
     except sb.DeviceError as absence:
-        if not is_gpu(request.param) or request.config.getoption("samebits_devices"):
+        if not is_optional:
             raise
         pytest.skip(absence.why)
+    if is_optional and device not in sb.devices():
+        pytest.skip(f"{device.name} is not among sb.devices(); --samebits-devices can name it")
     monkeypatch.setenv("SAMEBITS_DEVICE", device.name)  # for other threads, and child processes
     with device:
         yield device
