@@ -19,7 +19,7 @@ from samebits.tape.ir.primitive import Primitive
 RNG = np.random.default_rng(7)
 WITHOUT_A_RULE = {
     *("ArgSort", "Nonzero", "Search", "PackBits", "UnpackBits", "CountBits"),  # which give no floats
-    *("MatrixProduct", "GramMatrix", "Interleaved"),  # which the compiler makes after derivatives are taken
+    *("MatrixProduct", "GramMatrix", "Interleaved", "ResumedProduct"),  # made after derivatives are taken
     *("BandFactor", "RawQR", "PrepareRings", "OverlapArea"),  # the manual lists these
 }
 

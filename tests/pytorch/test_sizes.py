@@ -7,7 +7,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import samebits as sb
-from samebits.torch import programs
+from samebits.runtime.dispatch.cache import BoundedCache
+from samebits.torch import programs, resizing
 from samebits.torch.layouts import Layout
 
 
@@ -72,6 +73,13 @@ def test_a_growing_cache_compiles_nothing():
 
 
 def test_the_layers_of_a_model_are_not_taken_for_other_sizes(monkeypatch):
+    def apart(self, given, described=resizing.Resizing._described):
+        """From the calls of earlier tests, whose sizes did change."""
+        kind, *rest = described(self, given)
+        return (apart, kind), *rest
+
+    monkeypatch.setattr(resizing.Resizing, "_described", apart)
+    monkeypatch.setattr(resizing, "_changes", BoundedCache(8))
     monkeypatch.setattr(programs, "Precedent", lambda: pytest.fail("a call was taken to be resized"))
     model = nn.Sequential(nn.Linear(3, 5), nn.ReLU(), nn.Linear(5, 7), nn.ReLU())
     x, weights = torch.ones(2, 3), [torch.ones(7, 6), torch.ones(6, 9)]

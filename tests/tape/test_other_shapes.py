@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from device_names import present
 
 import samebits as sb
 from samebits.device_kinds import GPU_KINDS
@@ -58,10 +59,7 @@ def relaxation(a):
     "function", [elementwise, stencil, reductions, products, gauss_seidel, substitution, relaxation]
 )
 def test_another_shape_compiles_nothing(function, name, monkeypatch, tmp_path):
-    try:
-        jitted = sb.jit(function, device=sb.device(name))
-    except sb.DeviceError as error:
-        pytest.skip(error.why)
+    jitted = sb.jit(function, device=present(name))
     monkeypatch.setenv("SAMEBITS_CACHE_DIR", str(tmp_path))
     compiled = []
     # A GPU's kernels also know how rows are aligned, and more of their numbers are compiled in at first.
