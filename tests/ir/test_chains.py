@@ -76,3 +76,18 @@ def test_ptx_has_nothing_that_ptxas_takes_to_be_positive(dtype):
     ptx = chain.source(first, second, np.zeros((30, 9), np.int64), 2, threads=9, form="ptx")
     assert "max.s" in ptx
     assert not re.search(r"(neg|sub)\.s16|abs\.s", ptx)
+
+
+@sb.kernel
+def top_bits(x, out):
+    i = sb.global_id()
+    out[i] = out.dtype(x[i]) & ~(~out.dtype(0) >> 1) | 1
+
+
+@pytest.mark.parametrize("source", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_narrow_conversion_keeps_its_top_bit(device, source, dtype):
+    x = np.array([-1e9, -1, -0.0, 0, 127, 128, 255, 256, 32767, 32768, 65535, 65536, 1e9], source)
+    out, high = np.zeros(len(x), dtype), np.iinfo(dtype).max
+    top_bits.launch(x, out, threads=len(x), device=device)
+    assert np.array_equal(out, x.clip(0, high).astype(dtype) & high // 2 + 1 | 1)

@@ -242,8 +242,8 @@ def lower_for_vulkan(
         partial(lower_block_floats, program=program, features=features),
         *[with_callees(split_wide_atomics)] if facts.narrow_atomics else [],
         defer_fault_reports,
-        with_callees(hide_from_driver),
         with_callees(expand_ops),
+        with_callees(hide_from_driver),
         with_callees(simplify),
         unnest,
     )

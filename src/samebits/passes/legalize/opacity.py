@@ -1,6 +1,6 @@
 """Optimisation barriers: hide values from a driver's compiler, where it would merge two ops wrongly.
 
-Needs: floats lowered, so that each conversion and comparison that is left is the hardware's.
+Needs: floats lowered and ops expanded, so that each conversion and comparison is the hardware's.
 
 NVIDIA's Vulkan driver has each of these faults. A hidden constant costs a register, and any other value one
 instruction.
