@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from pytorch.resized_runs import expected, kernels_needed, resized
+from pytorch.resized_runs import SIZES, expected, kernels_needed, resized
 from torch import nn
 from torch.nn import functional as F
 
@@ -32,9 +32,11 @@ def test_a_model_compiles_nothing_and_keeps_its_bits():
     "case", ["gpt,compiled,train", "llama,eager,train,autocast", "resnet,compiled,train"]
 )
 def test_a_gpu_compiles_nothing_and_keeps_its_bits(cuda, case):
-    counts, digests = zip(*resized("cuda", *case.split(",")), strict=True)
+    # The reference is slow at convolutions, and a batch of 16 is the manual's exception for this model.
+    sizes = SIZES[:3] if case.startswith("resnet") else SIZES
+    counts, digests = zip(*resized("cuda", *case.split(","), sizes=sizes), strict=True)
     assert counts[1] and not any(counts[2:])
-    assert list(digests) == expected(*case.split(","))
+    assert list(digests) == expected(*case.split(","), sizes=sizes)
 
 
 @pytest.mark.parametrize(("device", "rows"), [pytest.param("cpu", 3, marks=pytest.mark.slow), ("planned", 5)])
