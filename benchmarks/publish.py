@@ -51,7 +51,7 @@ def tables(results: dict[str, list[Result]]) -> dict[str, str]:
 
 
 def headline(results: dict[str, list[Result]]) -> str:
-    rows = ["| Workload | Two CPU cores | H200 |", "|---|---|---|"]
+    rows = ["| Workload | Two CPU cores | H100 or H200 |", "|---|---|---|"]
     for name, title in HEADLINE.items():
         found = [
             next(
