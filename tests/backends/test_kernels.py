@@ -205,7 +205,12 @@ def test_ids_and_offsets_past_32_bits(device):
             out[i] = i % 251
 
     n = (1 << 32) + 40
-    out = sb.zeros(n, sb.u8, device=device)
+    try:
+        out = sb.zeros(n, sb.u8, device=device)
+    except sb.DeviceError as error:
+        if "in one piece" not in error.why:
+            raise
+        pytest.skip(error.why)
     mark.launch(out, threads=n)
     assert out[-4:].numpy().tolist() == [0, (n - 3) % 251, (n - 2) % 251, (n - 1) % 251]
     assert not out[:64].numpy().any()
