@@ -52,6 +52,10 @@ def test_vulkan_agrees_with_the_reference(worker, vulkan):
     assert not failures(worker, range(10), vulkan)
 
 
+def test_a_kernel_that_nvidias_vulkan_driver_got_wrong(worker, vulkan):
+    assert not failures(worker, [1515], vulkan)
+
+
 def test_a_wrong_byte_is_noticed(worker):
     flip = "    if device == 'cpu':\n        named['r0'].base.view('u1')[-1] ^= 1\n    return fault, {"
     script = generate(1).script().replace("    return fault, {", flip)

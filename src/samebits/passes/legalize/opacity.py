@@ -9,6 +9,7 @@ instruction.
     u32(u64(x))             saturates at 32 bits, and does not wrap     u32(opaque(u64(x)))
     (k64 << 3) < 1          is compared as if it were unsigned          ... < opaque(1)
     1 if x < 1 else x       becomes a maximum, with another NaN         1 if x < opaque(1) else x
+    a[j & 1]                reads a[1], in one fuzzed kernel            a[opaque(j & 1)]
 
 It has also run the graph searches wrongly, in several blocks, unless the number of the sweep was hidden. The
 cause of that is not known.
@@ -17,7 +18,7 @@ cause of that is not known.
 from __future__ import annotations
 
 from samebits.ir.nodes import Apply, Body, Const, Query, Statement, Value
-from samebits.ir.types import I64, U32, U64
+from samebits.ir.types import I32, I64, U32, U64
 from samebits.passes.core.rewriter import Rewriter
 
 
@@ -41,11 +42,18 @@ class _Hiding(Rewriter):
             case Apply(op="cast", args=(old,), result=result) if old.type.is_float and result.type.is_integer:
                 whole = b.cast(self.value(old), result.type)
                 self.bound[result] = self._hidden(whole) if result.type.bits >= 32 else whole
+            case Apply(op="and", args=args, result=result) if _is_parity(statement):
+                self.bound[result] = self._hidden(b.op("and", *self.values(args)))
             case Apply(op=op, args=args, result=result) if _is_prone(statement):
                 hidden = (self._hidden(arg) if isinstance(arg, Const) else arg for arg in self.values(args))
                 self.bound[result] = b.op(op, *hidden)
             case _:
                 self.copy(statement)
+
+
+def _is_parity(apply: Apply) -> bool:
+    is_index = apply.result.type in (I32, I64)
+    return is_index and any(isinstance(arg, Const) and arg.integer == 1 for arg in apply.args)
 
 
 def _is_prone(apply: Apply) -> bool:
