@@ -18,10 +18,11 @@ def stencil(u, out):
 
 @sb.kernel
 def mandelbrot(counts, scale, limit):
+    """In the type of `scale`."""
     i, j = sb.global_id()
-    real = sb.f32(j) * scale - 2.0
-    imaginary = sb.f32(i) * scale - 1.5
-    x = y = sb.f32(0)
+    real = scale.dtype(j) * scale - 2.0
+    imaginary = scale.dtype(i) * scale - 1.5
+    x = y = scale.dtype(0)
     steps = 0
     while steps < limit and x * x + y * y <= 4.0:
         x, y = x * x - y * y + real, 2.0 * x * y + imaginary

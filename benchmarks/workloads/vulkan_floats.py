@@ -14,19 +14,6 @@ from benchmarks.workloads.vulkan import scramble
 
 
 @sb.kernel
-def escape(counts, scale, limit):
-    """Mandelbrot's set, in the type of `scale`."""
-    i, j = sb.global_id()
-    real, imaginary = scale.dtype(j) * scale - 2.0, scale.dtype(i) * scale - 1.5
-    x = y = scale.dtype(0)
-    steps = 0
-    while steps < limit and x * x + y * y <= 4.0:
-        x, y = x * x - y * y + real, 2.0 * x * y + imaginary
-        steps += 1
-    counts[i, j] = steps
-
-
-@sb.kernel
 def quotients(x, out):
     i = sb.global_id()
     value = x[i]
@@ -49,7 +36,7 @@ def spread(x, low):
 
 def mandelbrot(dtype, n=2048):
     counts = sb.zeros((n, n), sb.i32, device=sb.device())
-    return lambda: escape.launch(counts, dtype(3 / n), 256, threads=(n, n)), lambda: counts[::61]
+    return lambda: kernels.mandelbrot.launch(counts, dtype(3 / n), 256, threads=(n, n)), lambda: counts[::61]
 
 
 def mapping(kernel, shape, dtype, low=1.0):
