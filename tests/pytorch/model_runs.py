@@ -14,12 +14,19 @@ import samebits as sb
 from benchmarks import networks
 
 VOCABULARY = 50
-MODELS = {
-    "gpt": partial(networks.GPT, VOCABULARY, 24, 32, 2, 1, dropout=0.1),
-    "llama": partial(networks.Llama, VOCABULARY, 32, 4, 2, 1),
-    "bert": partial(networks.Bert, VOCABULARY, 24, 32, 2, 1),
-    "resnet": partial(networks.resnet, 10, (8, 16)),
-}
+
+
+def models(longest):
+    """Those for text take sequences up to this length."""
+    return {
+        "gpt": partial(networks.GPT, VOCABULARY, longest, 32, 2, 1, dropout=0.1),
+        "llama": partial(networks.Llama, VOCABULARY, 32, 4, 2, 1),
+        "bert": partial(networks.Bert, VOCABULARY, longest, 32, 2, 1),
+        "resnet": partial(networks.resnet, 10, (8, 16)),
+    }
+
+
+MODELS = models(24)
 PRECISIONS = "f32", "bf16", "autocast"
 
 # Of inference, and of two steps of training.

@@ -1,20 +1,19 @@
 """Models at a series of sizes: how many kernels each size compiles, and whether its bits are right.
 
-python tests/pytorch/resized_runs.py cpu gpt,compiled,train resnet,eager,infer,autocast
+PYTHONPATH=.:tests python tests/pytorch/resized_runs.py cpu gpt,compiled,train resnet,eager,infer,autocast
 
 The device may also be "cuda", or "planned", which only counts the kernels that a GPU would need.
 """
 
 import sys
 from contextlib import contextmanager
-from functools import partial
 from unittest.mock import patch
 
 import torch
+from pytorch.model_runs import models
 from torch.nn import functional as F
 
 import samebits as sb
-from benchmarks import networks
 from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL
 from samebits.backends.cpu import compiler as cpu_compiler
 from samebits.backends.cpu.device import CpuDevice
@@ -24,13 +23,7 @@ from samebits.backends.script import steps_of
 from samebits.passes.kernel_traits import traits_of
 from samebits.torch import programs
 
-VOCABULARY = 50
-MODELS = {
-    "gpt": partial(networks.GPT, VOCABULARY, 160, 32, 2, 1, dropout=0.1),
-    "llama": partial(networks.Llama, VOCABULARY, 32, 4, 2, 1),
-    "bert": partial(networks.Bert, VOCABULARY, 160, 32, 2, 1),
-    "resnet": partial(networks.resnet, 10, (8, 16)),
-}
+MODELS = models(160)
 # Batches and lengths. Among them are the least, the extents of the models, and either side of each threshold.
 SIZES = [(2, 8), (3, 12), (4, 17), (2, 2), (5, 3), (16, 16), (7, 32), (2, 129), (33, 5)]
 
