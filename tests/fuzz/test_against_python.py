@@ -4,7 +4,8 @@ import pytest
 from fuzz.against_python import campaign, judge_arrays
 
 from samebits.frontend.registers import aliasing
-from samebits.frontend.semantics import arithmetic, joins, overloads
+from samebits.frontend.semantics import joins, overloads
+from samebits.frontend.semantics.operations import arithmetic
 from samebits.frontend.semantics.promotion import join_all
 
 

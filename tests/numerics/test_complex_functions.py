@@ -8,7 +8,7 @@ import pytest
 
 import samebits as sb
 from samebits.numerics.complex_functions import FUNCTIONS
-from samebits.testing.conform.numerics import apply_each
+from samebits.testing.conform.language.numerics import apply_each
 
 TWO_ARGUMENTS = ("multiply", "divide", "power")
 ONE_ARGUMENT = (*(name for name in FUNCTIONS if name not in TWO_ARGUMENTS), "abs", "angle")

@@ -11,7 +11,7 @@ import scipy.special
 from math_cases import TWO_ARGUMENTS, TYPES, ULP_LIMITS, inputs, ulp_error
 
 import samebits as sb
-from samebits.testing.conform.numerics import apply_each
+from samebits.testing.conform.language.numerics import apply_each
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())["digests"]
 ONE_ARGUMENT = tuple(name for name in ULP_LIMITS if name not in TWO_ARGUMENTS)

@@ -8,10 +8,10 @@ import numpy as np
 
 from samebits.frontend import func
 from samebits.frontend.builtins import language, library
-from samebits.frontend.semantics.arithmetic import binary
-from samebits.frontend.semantics.complex_numbers import negated
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.indexing import attribute
+from samebits.frontend.semantics.operations.arithmetic import binary
+from samebits.frontend.semantics.operations.complex_numbers import negated
+from samebits.frontend.semantics.operations.indexing import attribute
 from samebits.frontend.semantics.promotion import as_complex, as_number, truth
 from samebits.frontend.semantics.values import (
     NONE,

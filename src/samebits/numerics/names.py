@@ -9,8 +9,8 @@ import numpy as np
 
 from samebits.frontend import func
 from samebits.frontend.builtins import library
-from samebits.frontend.semantics.arithmetic import binary
 from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.operations.arithmetic import binary
 from samebits.frontend.semantics.promotion import as_scalar, convert, float_kind
 from samebits.frontend.semantics.values import NONE, ScalarValue, Thing
 from samebits.numerics import complex_names as complex_names

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import CompileError, Error
-from samebits.frontend.semantics import accesses, pull_arrays, small_arrays, views
-from samebits.frontend.semantics.copies import VIEW_OR_COPY, Copy
+from samebits.frontend.semantics import accesses
+from samebits.frontend.semantics.arrays import pull_arrays, small_arrays, views
+from samebits.frontend.semantics.arrays.copies import VIEW_OR_COPY, Copy
+from samebits.frontend.semantics.arrays.small_arrays import Form
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.iteration import as_lazy, items_of
 from samebits.frontend.semantics.overloads import stored_items
 from samebits.frontend.semantics.promotion import as_number
-from samebits.frontend.semantics.small_arrays import Form
+from samebits.frontend.semantics.sequences.iteration import as_lazy, items_of
 from samebits.frontend.semantics.values import (
     ArrayValue,
     Number,

@@ -11,7 +11,8 @@ from samebits.backends.reference import ReferenceDevice
 from samebits.cli import app
 from samebits.ir.ops import OPS
 from samebits.ir.types import F64
-from samebits.testing.conform import certify, grid, kernels, particles
+from samebits.testing.conform import certify
+from samebits.testing.conform.language import grid, kernels, particles
 from samebits.testing.conform.sections import GOLDEN
 
 

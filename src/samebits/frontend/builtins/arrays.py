@@ -10,11 +10,12 @@ import numpy as np
 
 from samebits.frontend.builtins import language, library
 from samebits.frontend.builtins.library import Lowering
-from samebits.frontend.semantics import indexing, small_arrays, views
+from samebits.frontend.semantics.arrays import small_arrays, views
+from samebits.frontend.semantics.arrays.pull_arrays import is_array
+from samebits.frontend.semantics.arrays.small_arrays import Form
 from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.operations import indexing
 from samebits.frontend.semantics.promotion import as_integer
-from samebits.frontend.semantics.pull_arrays import is_array
-from samebits.frontend.semantics.small_arrays import Form
 from samebits.frontend.semantics.values import (
     Number,
     Static,

@@ -8,10 +8,11 @@ from itertools import repeat
 
 from samebits.frontend.builtins import language
 from samebits.frontend.builtins.library import Lowering
-from samebits.frontend.semantics import accesses, small_arrays, values
+from samebits.frontend.semantics import accesses, values
+from samebits.frontend.semantics.arrays import small_arrays
+from samebits.frontend.semantics.arrays.small_arrays import Form
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.indexing import Masked, assigned, constant_integer, locate, picked
-from samebits.frontend.semantics.iteration import as_lazy, items_of, iterate, lazy
+from samebits.frontend.semantics.operations.indexing import Masked, assigned, constant_integer, locate, picked
 from samebits.frontend.semantics.overloads import stored_items
 from samebits.frontend.semantics.promotion import (
     as_complex,
@@ -24,7 +25,7 @@ from samebits.frontend.semantics.promotion import (
     operate,
     truth,
 )
-from samebits.frontend.semantics.small_arrays import Form
+from samebits.frontend.semantics.sequences.iteration import as_lazy, items_of, iterate, lazy
 from samebits.frontend.semantics.values import (
     ArrayValue,
     ComplexValue,

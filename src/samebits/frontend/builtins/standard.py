@@ -13,12 +13,13 @@ import numpy as np
 
 from samebits.frontend.builtins.library import Lowering
 from samebits.frontend.python.definitions import ArrayAnnotation, func
-from samebits.frontend.semantics import generator_helpers, iteration, overloads, records, structured, views
-from samebits.frontend.semantics.arithmetic import binary
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.arrays import structured, views
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.indexing import constant_integer, extent_as_number
-from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import common_kind
+from samebits.frontend.semantics.operations import records
+from samebits.frontend.semantics.operations.arithmetic import binary
+from samebits.frontend.semantics.operations.indexing import constant_integer, extent_as_number
 from samebits.frontend.semantics.promotion import (
     as_integer,
     as_number,
@@ -32,7 +33,9 @@ from samebits.frontend.semantics.promotion import (
     operate,
     truth,
 )
-from samebits.frontend.semantics.ranges import make_range
+from samebits.frontend.semantics.sequences import generator_helpers, iteration
+from samebits.frontend.semantics.sequences.iteration import items_of
+from samebits.frontend.semantics.sequences.ranges import make_range
 from samebits.frontend.semantics.values import (
     NONE,
     ArrayValue,

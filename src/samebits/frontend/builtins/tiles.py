@@ -7,7 +7,7 @@ from typing import Any
 from samebits.frontend.builtins import library
 from samebits.frontend.semantics import values
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.indexing import constant_integer
+from samebits.frontend.semantics.operations.indexing import constant_integer
 from samebits.frontend.semantics.promotion import truth
 from samebits.frontend.semantics.values import ArrayValue, Thing, Tuple
 from samebits.ir.nodes import Const, MultiplyTile, Tile, TileOperand

@@ -19,9 +19,12 @@ from samebits.frontend.lowering.inlining import Inlined
 from samebits.frontend.lowering.loops import LoopFindings, LoopVariables
 from samebits.frontend.lowering.statements import Consumer, Statements
 from samebits.frontend.python.definitions import Func, KernelSource, signature_of
-from samebits.frontend.semantics import iteration, overloads, records, small_arrays, views
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.arrays import small_arrays, views
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.ranges import make_range
+from samebits.frontend.semantics.operations import records
+from samebits.frontend.semantics.sequences import iteration
+from samebits.frontend.semantics.sequences.ranges import make_range
 from samebits.frontend.semantics.values import (
     WEAK_INT,
     ComplexValue,

@@ -17,20 +17,14 @@ from samebits.frontend.builtins import advice
 from samebits.frontend.lowering.loops import LoopVariables
 from samebits.frontend.python.definitions import KernelSource
 from samebits.frontend.python.syntax import SYMBOLS, names_of, refusal
-from samebits.frontend.semantics import (
-    arithmetic,
-    generator_helpers,
-    indexing,
-    iteration,
-    members,
-    overloads,
-    pull_arrays,
-    values,
-)
+from samebits.frontend.semantics import overloads, values
+from samebits.frontend.semantics.arrays import pull_arrays
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import choose, is_f32, use
-from samebits.frontend.semantics.printing import Parts, format_parts
+from samebits.frontend.semantics.operations import arithmetic, indexing, members
+from samebits.frontend.semantics.operations.printing import Parts, format_parts
 from samebits.frontend.semantics.promotion import truth
+from samebits.frontend.semantics.sequences import generator_helpers, iteration
 from samebits.frontend.semantics.values import (
     ArrayValue,
     Record,

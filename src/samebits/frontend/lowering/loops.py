@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from samebits.frontend.lowering.variables import Bindings, Variables, VariableState
-from samebits.frontend.semantics import copies
+from samebits.frontend.semantics.arrays import copies
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Join, common_kind, one_of
 from samebits.frontend.semantics.promotion import convert

@@ -15,10 +15,11 @@ from samebits.frontend.lowering.loops import LoopVariables
 from samebits.frontend.lowering.variables import RESULT
 from samebits.frontend.python.definitions import default_of
 from samebits.frontend.python.syntax import assigned_in
-from samebits.frontend.semantics import indexing, iteration
 from samebits.frontend.semantics.conformance import conform
 from samebits.frontend.semantics.joins import use
-from samebits.frontend.semantics.ranges import Counter, SureCounter, known_range
+from samebits.frontend.semantics.operations import indexing
+from samebits.frontend.semantics.sequences import iteration
+from samebits.frontend.semantics.sequences.ranges import Counter, SureCounter, known_range
 from samebits.frontend.semantics.values import (
     MAX_ELEMENTS,
     NONE,

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from samebits.errors import CompileError
-from samebits.frontend.semantics import copies
+from samebits.frontend.semantics.arrays import copies
+from samebits.frontend.semantics.arrays.small_arrays import describe_with_shape
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Path, mark_read, merge
-from samebits.frontend.semantics.small_arrays import describe_with_shape
 from samebits.frontend.semantics.values import (
     Compound,
     ScalarKind,

@@ -18,8 +18,9 @@ import numpy as np
 
 from samebits.errors import CompileError
 from samebits.frontend.registers.lifetimes import Lifetimes
-from samebits.frontend.semantics import accesses, small_arrays
-from samebits.frontend.semantics.copies import VIEW_OR_COPY, Copy
+from samebits.frontend.semantics import accesses
+from samebits.frontend.semantics.arrays import small_arrays
+from samebits.frontend.semantics.arrays.copies import VIEW_OR_COPY, Copy
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import UNNAMED_ARRAY, ArrayValue, Registers
 from samebits.ir import nodes

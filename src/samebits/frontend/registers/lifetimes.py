@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samebits.frontend.semantics.copies import Copy
+from samebits.frontend.semantics.arrays.copies import Copy
 from samebits.frontend.semantics.values import ArrayValue
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Space, Statement

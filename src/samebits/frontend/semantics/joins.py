@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from samebits.frontend.semantics import copies
+from samebits.frontend.semantics.arrays import copies
+from samebits.frontend.semantics.arrays.small_arrays import describe_with_shape
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import convert, fit_test, join_all, misfit, no_common_type
-from samebits.frontend.semantics.small_arrays import describe_with_shape
 from samebits.frontend.semantics.values import (
     WEAK_FLOAT,
     WEAK_INT,

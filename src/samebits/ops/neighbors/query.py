@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from samebits.frontend.builtins import library
-from samebits.frontend.builtins.language import _outside
+from samebits.frontend.builtins.language.stubs import outside_a_kernel
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.indexing import unpack
+from samebits.frontend.semantics.operations.indexing import unpack
 from samebits.frontend.semantics.promotion import as_scalar
 from samebits.frontend.semantics.values import Thing, Tuple, describe
 from samebits.ops.neighbors.grid import NeighborGrid
@@ -28,7 +28,7 @@ def neighbors(grid: NeighborGrid, p: Any) -> Iterator[int]:
     >>> print(counts)
     [1 1 0]
     """
-    raise _outside()
+    raise outside_a_kernel()
 
 
 def _lowering(emit: Emitter, /, grid: Thing, p: Thing) -> Thing:

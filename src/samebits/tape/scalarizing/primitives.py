@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.frontend.semantics.arrays.small_arrays import numbers_of
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.small_arrays import numbers_of
 from samebits.frontend.semantics.values import Static, Tuple, boolean, integer, scalars_in
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, F32, I64, Type

@@ -1,8 +1,8 @@
 """A load with no bounds check, for the search, which is inlined into kernels that have them."""
 
 from samebits.frontend.builtins import library
-from samebits.frontend.builtins.language import _outside
-from samebits.frontend.semantics import views
+from samebits.frontend.builtins.language.stubs import outside_a_kernel
+from samebits.frontend.semantics.arrays import views
 from samebits.frontend.semantics.promotion import fetch_view
 from samebits.frontend.semantics.values import ScalarValue
 from samebits.ir.nodes import Load, Space, Value
@@ -10,7 +10,7 @@ from samebits.ir.nodes import Load, Space, Value
 
 def element(array, *index):
     """`array[index]`, where the caller has made sure of the index."""
-    raise _outside()
+    raise outside_a_kernel()
 
 
 def _lowering(emit, array, /, *index):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.frontend.semantics import accesses, views
+from samebits.frontend.semantics import accesses
+from samebits.frontend.semantics.arrays import views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import (
     MAX_ELEMENTS,

@@ -8,8 +8,10 @@ from collections import namedtuple
 from types import FunctionType
 
 from samebits.frontend.python.definitions import Func
-from samebits.frontend.semantics import overloads, records, structured
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.arrays import structured
 from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.operations import records
 from samebits.frontend.semantics.values import Record, Static, Structured, Thing, Tuple
 from samebits.introspection.guards import MISSING
 

@@ -8,10 +8,18 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from samebits.frontend.semantics import generator_helpers, overloads, small_arrays, structured, views
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.arrays import small_arrays, structured, views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import convert_exactly, fetch_view
-from samebits.frontend.semantics.ranges import known_range, make_range, range_items, reverse_range, walk_of
+from samebits.frontend.semantics.sequences import generator_helpers
+from samebits.frontend.semantics.sequences.ranges import (
+    known_range,
+    make_range,
+    range_items,
+    reverse_range,
+    walk_of,
+)
 from samebits.frontend.semantics.values import (
     MAX_ELEMENTS,
     NONE,

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from samebits.frontend.semantics import structured
+from samebits.frontend.semantics.arrays import structured
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.promotion import as_complex, as_scalar, computed_as
+from samebits.frontend.semantics.sequences.iteration import items_of
 from samebits.frontend.semantics.values import (
     Record,
     ScalarValue,

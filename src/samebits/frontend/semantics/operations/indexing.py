@@ -11,13 +11,14 @@ from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
-from samebits.frontend.semantics import accesses, small_arrays, structured, views
+from samebits.frontend.semantics import accesses
+from samebits.frontend.semantics.arrays import small_arrays, structured, views
+from samebits.frontend.semantics.arrays.small_arrays import MAX_TABLE, Form, Shape
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import select
 from samebits.frontend.semantics.overloads import function_of, stored_items
 from samebits.frontend.semantics.promotion import as_integer, as_number, convert, fetch_view
-from samebits.frontend.semantics.small_arrays import MAX_TABLE, Form, Shape
+from samebits.frontend.semantics.sequences.iteration import items_of
 from samebits.frontend.semantics.values import (
     ArrayValue,
     ComplexValue,

@@ -12,11 +12,11 @@ from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 from samebits.errors import CompileError
-from samebits.frontend.semantics.arithmetic import compare
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.iteration import items_of
+from samebits.frontend.semantics.operations.arithmetic import compare
 from samebits.frontend.semantics.overloads import Method, stored_items
 from samebits.frontend.semantics.promotion import truth
+from samebits.frontend.semantics.sequences.iteration import items_of
 from samebits.frontend.semantics.values import (
     Record,
     ScalarValue,

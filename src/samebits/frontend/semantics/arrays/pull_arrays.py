@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
-from samebits.frontend.semantics import accesses, small_arrays, views
+from samebits.frontend.semantics import accesses
+from samebits.frontend.semantics.arrays import small_arrays, views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import (
     ArrayValue,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import samebits as sb
-from samebits.testing.conform.particles import cloud
+from samebits.testing.conform.language.particles import cloud
 from samebits.testing.conform.sections import Case
 from samebits.tracing.python.interpreter import as_users_code
 

@@ -11,9 +11,9 @@ from functools import reduce
 
 import numpy as np
 
-from samebits.frontend.semantics import small_arrays
+from samebits.frontend.semantics.arrays import small_arrays
+from samebits.frontend.semantics.arrays.small_arrays import Form
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.small_arrays import Form
 from samebits.frontend.semantics.values import (
     UNNAMED_ARRAY,
     ArrayValue,

@@ -9,8 +9,8 @@ import numpy as np
 import samebits as sb
 from samebits.ir.samples import operand_samples, random_bits
 from samebits.ir.types import C64, C128, F32, F64
-from samebits.testing.conform.complexes import moderate
-from samebits.testing.conform.numerics import apply_each
+from samebits.testing.conform.language.complexes import moderate
+from samebits.testing.conform.language.numerics import apply_each
 from samebits.testing.conform.sections import Case
 
 

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.semantics import complex_numbers, overloads, structured
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.arrays import structured
+from samebits.frontend.semantics.arrays.pull_arrays import is_array
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.iteration import as_lazy, items_of
+from samebits.frontend.semantics.operations import complex_numbers
 from samebits.frontend.semantics.promotion import (
     as_scalar,
     computed_as,
@@ -26,7 +28,7 @@ from samebits.frontend.semantics.promotion import (
     operate,
     truth,
 )
-from samebits.frontend.semantics.pull_arrays import is_array
+from samebits.frontend.semantics.sequences.iteration import as_lazy, items_of
 from samebits.frontend.semantics.values import (
     Record,
     ScalarKind,

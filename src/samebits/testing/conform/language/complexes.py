@@ -7,7 +7,7 @@ import numpy as np
 import samebits as sb
 from samebits.ir.samples import operand_samples, random_bits
 from samebits.ir.types import C64, C128
-from samebits.testing.conform.numerics import apply_each
+from samebits.testing.conform.language.numerics import apply_each
 from samebits.testing.conform.sections import Case
 
 _ONE_ARGUMENT = """reciprocal square sign sqrt exp exp2 expm1 log log2 log10 log1p

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from samebits.frontend.semantics import views
+from samebits.frontend.semantics.arrays import views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import fetch_view
 from samebits.frontend.semantics.values import (

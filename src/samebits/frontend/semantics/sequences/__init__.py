@@ -1,0 +1,1 @@
+"""What a loop can go through: ranges, sequences and iterators."""

@@ -1,0 +1,1 @@
+"""The sections on `sb.jit` and its derivatives."""
