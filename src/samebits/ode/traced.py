@@ -27,7 +27,7 @@ from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift, unknown
 from samebits.tracing.python.models import attributes, natives
 from samebits.tracing.python.models.calls import call, containers_in, model, opened
-from samebits.tracing.rules.shapes import moveaxis
+from samebits.tracing.rules.arrays.shapes import moveaxis
 
 _ONLY_ENDS = (
     "sb.ode: inside a jitted function, a solve without t_eval has only its first and last states",

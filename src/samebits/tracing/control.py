@@ -42,8 +42,8 @@ from samebits.tracing.core.tracer import (
 )
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import containers_in, follow, model, opened
-from samebits.tracing.rules.shapes import moveaxis
-from samebits.tracing.rules.slicing import index_node
+from samebits.tracing.rules.arrays.shapes import moveaxis
+from samebits.tracing.rules.arrays.slicing import index_node
 
 _EDGES = ("zero", "wrap", "clamp")
 

@@ -46,7 +46,7 @@ from samebits.tracing.core.hints import Hints
 from samebits.tracing.core.refusals import UnknownValueError
 from samebits.tracing.core.state import CURRENT, Trace, untraced
 from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, lift
-from samebits.tracing.rules import creation
+from samebits.tracing.rules.arrays import creation
 from samebits.tracing.rules.formulas import FORMULAS
 from samebits.tracing.rules.ufuncs import call_ufunc
 

@@ -13,8 +13,8 @@ from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import current, element_type
 from samebits.tracing.core.tracer import Operand, Tracer, converted, lift
+from samebits.tracing.rules.arrays.shapes import moveaxis
 from samebits.tracing.rules.elementwise import over_selections
-from samebits.tracing.rules.shapes import moveaxis
 
 
 @rule(np.vectorize)

@@ -9,7 +9,7 @@ import numpy as np
 
 from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
-from samebits.ops.orthogonal import conquering, reflections
+from samebits.ops.orthogonal import divide_and_conquer, reflections
 from samebits.ops.orthogonal.kernels import condensing, householder, jacobi
 from samebits.ops.orthogonal.kernels.phases import finish_vectors
 from samebits.ops.orthogonal.reflections import Reflections
@@ -54,7 +54,7 @@ def eigh(call: Call, a: View, values: View, vectors: View | None = None, *, half
     taus = call.scratch((batch, n - 1), columns.dtype)
     work = call.zeros((batch, 4, columns.shape[2]), columns.dtype)
     reflections.launch_teams(call, condensing.tridiagonalize, columns, taus, work, condensed, most_members=n)
-    conquering.solve(
+    divide_and_conquer.solve(
         call, condensed, values, {} if vectors is None else {"both": vectors.real}, singular=False
     )
     if vectors is not None:
@@ -91,10 +91,10 @@ def _svd_directly(call: Call, a: View, form: str, values: View, u: View | None, 
     arguments = left_taus, right_taus, rows, products, condensed
     reflections.launch_teams(call, condensing.bidiagonalize, columns, *arguments, most_members=n)
     if u is None or vh is None:
-        conquering.solve(call, condensed, values, {}, singular=True)
+        divide_and_conquer.solve(call, condensed, values, {}, singular=True)
         return
     left, right = u[:, :n, :n].real, vh.mT.real
-    conquering.solve(call, condensed, values, {"left": left, "right": right}, singular=True)
+    divide_and_conquer.solve(call, condensed, values, {"left": left, "right": right}, singular=True)
     reflections.apply(call, Reflections(columns, left_taus), left, u)
     call.launch(householder.transpose_in_place, columns, threads=(batch, n, n))
     call.fill(columns[:, :, n:], 0)

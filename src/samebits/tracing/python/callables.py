@@ -50,7 +50,7 @@ from samebits.tracing.python.models import (
 from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, model, model_each
 from samebits.tracing.python.state import optionals
 from samebits.tracing.python.state.values import CONTAINERS, holds_traced, is_plain, type_of
-from samebits.tracing.rules import creation
+from samebits.tracing.rules.arrays import creation
 from samebits.tracing.rules.ufuncs import call_ufunc
 
 _RANDOM_FIX = "draw the numbers outside and pass them in, or use sb.random with a seed and a counter"

@@ -9,10 +9,10 @@ from importlib import import_module
 from samebits.tracing.core import registry
 
 # An array's methods bring in the rules that most programs need. These are imported in turn, on demand.
-_LATE = """choices draws grids numeric.calculus numeric.searching numeric.statistics numeric.norms
-    numeric.complexes numeric.polynomials numeric.sets numeric.signals primitives linalg.solves
-    linalg.scipy_solves linalg.decompositions linalg.least_squares numeric.fourier numeric.cosines
-    numeric.convolutions numeric.distances numeric.filters"""
+_LATE = """choices draws arrays.grids numeric.calculus numeric.searching numeric.statistics numeric.norms
+    numeric.complexes numeric.polynomials numeric.sets signal.windows primitives linalg.solves
+    linalg.scipy_solves linalg.decompositions linalg.least_squares signal.fourier signal.dct
+    signal.convolutions numeric.distances signal.filters"""
 
 for _name in _LATE.split():
     registry.defer(partial(import_module, f"{__name__}.{_name}"))

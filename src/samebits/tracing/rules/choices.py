@@ -13,8 +13,9 @@ from samebits.tracing.core.registry import call, rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.tracer import WEAK, ArrayLike, Operand, Out, Tracer, lift
+from samebits.tracing.rules.arrays.creation import array, asarray, full_like
+from samebits.tracing.rules.arrays.taking import edge_of
 from samebits.tracing.rules.checks import whole_numbers
-from samebits.tracing.rules.creation import array, asarray, full_like
 from samebits.tracing.rules.elementwise import (
     NO_VALUE,
     apply,
@@ -26,7 +27,6 @@ from samebits.tracing.rules.elementwise import (
     promoted_as,
     result_type,
 )
-from samebits.tracing.rules.taking import edge_of
 
 
 @rule(np.select)

@@ -30,13 +30,13 @@ from samebits.tracing.core.tracer import (
     Tracer,
     lift,
 )
+from samebits.tracing.rules.arrays.creation import byte_swapped, view_as
+from samebits.tracing.rules.arrays.indexing import getitem, setitem
+from samebits.tracing.rules.arrays.taking import Flat
 from samebits.tracing.rules.checks import one_number
-from samebits.tracing.rules.creation import byte_swapped, view_as
 from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
-from samebits.tracing.rules.indexing import getitem, setitem
 from samebits.tracing.rules.numeric.products import matmul
 from samebits.tracing.rules.scalars import number
-from samebits.tracing.rules.taking import Flat
 from samebits.tracing.rules.ufuncs import call_ufunc
 
 _ARITHMETIC = {

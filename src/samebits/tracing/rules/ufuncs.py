@@ -12,8 +12,8 @@ from samebits.tracing.core.registry import RULES, Rule, call, invoke, name_of
 from samebits.tracing.core.selection import each_element
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Operand, Tracer, lift
-from samebits.tracing.rules import indexing
-from samebits.tracing.rules.creation import asarray
+from samebits.tracing.rules.arrays import indexing
+from samebits.tracing.rules.arrays.creation import asarray
 from samebits.tracing.rules.elementwise import apply, is_unlike_numbers
 from samebits.tracing.rules.formulas import FORMULAS
 from samebits.tracing.rules.numeric import ordering, reductions

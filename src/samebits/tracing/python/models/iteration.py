@@ -25,7 +25,7 @@ from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.models import attributes, lists, natives, unions
 from samebits.tracing.python.models.calls import call, either, model, model_each
 from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, is_plain, type_of
-from samebits.tracing.rules.taking import Flat
+from samebits.tracing.rules.arrays.taking import Flat
 
 _ORDERING = (
     "Python cannot sort traced numbers, or keep them in a heap, since only a run can tell their order",

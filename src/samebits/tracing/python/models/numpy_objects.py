@@ -18,7 +18,7 @@ from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.python import followed
 from samebits.tracing.python.models import attributes, libraries, natives, output
 from samebits.tracing.python.models.calls import call, model, model_each, model_named
-from samebits.tracing.rules import creation
+from samebits.tracing.rules.arrays import creation
 
 
 @model(type(np.mgrid).__getitem__)

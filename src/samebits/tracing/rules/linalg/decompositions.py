@@ -14,8 +14,8 @@ from samebits.tape.primitives.linalg.orthogonal import QR, SVD, Eigh, RawQR
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import Operand, Tracer, lift
+from samebits.tracing.rules.arrays.creation import full_like
 from samebits.tracing.rules.checks import require
-from samebits.tracing.rules.creation import full_like
 from samebits.tracing.rules.linalg import factors
 from samebits.tracing.rules.linalg.operands import (
     called,

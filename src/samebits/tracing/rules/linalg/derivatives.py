@@ -13,7 +13,7 @@ import numpy as np
 
 from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.tracer import Tracer, lift
-from samebits.tracing.rules.creation import eye
+from samebits.tracing.rules.arrays.creation import eye
 from samebits.tracing.rules.linalg import unrolled
 from samebits.tracing.rules.linalg.decompositions import adjoint
 

@@ -19,7 +19,7 @@ from samebits.tape.primitives.linalg import solves
 from samebits.tracing.core import extents
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import Tracer
-from samebits.tracing.rules.creation import arange, eye
+from samebits.tracing.rules.arrays.creation import arange, eye
 from samebits.tracing.rules.elementwise import conjugated
 from samebits.tracing.rules.linalg import unrolled
 from samebits.tracing.rules.linalg.operands import called, require_of_each

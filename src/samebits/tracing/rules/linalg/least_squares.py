@@ -13,8 +13,8 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import Operand, Tracer, lift
+from samebits.tracing.rules.arrays.creation import eye
 from samebits.tracing.rules.checks import require
-from samebits.tracing.rules.creation import eye
 from samebits.tracing.rules.linalg import factors
 from samebits.tracing.rules.linalg.decompositions import (
     adjoint,

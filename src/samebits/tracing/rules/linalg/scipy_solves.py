@@ -12,8 +12,8 @@ from samebits.ir.types import C64, C128, F32, F64, Type
 from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import WEAK, Operand, Tracer, lift
+from samebits.tracing.rules.arrays.creation import above_diagonal, eye
 from samebits.tracing.rules.checks import require, whole_numbers
-from samebits.tracing.rules.creation import above_diagonal, eye
 from samebits.tracing.rules.elementwise import conjugated
 from samebits.tracing.rules.linalg import factors
 from samebits.tracing.rules.linalg.operands import matrices, require_finite, scipy_type, square_matrices

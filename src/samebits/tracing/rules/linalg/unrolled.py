@@ -17,8 +17,8 @@ from samebits.tape.ir.nodes import Node, Update, View
 from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
+from samebits.tracing.rules.arrays.movement import stack
 from samebits.tracing.rules.elementwise import conjugated
-from samebits.tracing.rules.movement import stack
 
 Rows = list[list[Any]]
 

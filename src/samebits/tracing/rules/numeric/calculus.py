@@ -13,10 +13,10 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import Axes, Operand, Tracer, lift
-from samebits.tracing.rules.creation import array, asarray, full, full_like
+from samebits.tracing.rules.arrays.creation import array, asarray, full, full_like
+from samebits.tracing.rules.arrays.movement import concatenate
+from samebits.tracing.rules.arrays.shapes import along, moveaxis, ravel
 from samebits.tracing.rules.elementwise import NO_VALUE, choose, result_type
-from samebits.tracing.rules.movement import concatenate
-from samebits.tracing.rules.shapes import along, moveaxis, ravel
 
 
 def _neighbours(a: Operand, axis: int) -> tuple[Any, Any]:

@@ -13,9 +13,9 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import array_or_selection
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Operand, Tracer, lift, result
-from samebits.tracing.rules.creation import arange, array, asarray, full_like
+from samebits.tracing.rules.arrays.creation import arange, array, asarray, full_like
+from samebits.tracing.rules.arrays.movement import stack
 from samebits.tracing.rules.elementwise import is_python_number
-from samebits.tracing.rules.movement import stack
 
 
 @rule(np.polyval)

@@ -22,12 +22,12 @@ from samebits.tracing.core.selection import Selection
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.storage import Windowed
 from samebits.tracing.core.tracer import DTypeLike, Operand, Out, Tracer, integers, lift, node_as, result
+from samebits.tracing.rules.arrays.creation import arange, asarray, eye
+from samebits.tracing.rules.arrays.movement import stack
+from samebits.tracing.rules.arrays.shapes import moveaxis
 from samebits.tracing.rules.checks import destination, folded, require_cast
-from samebits.tracing.rules.creation import arange, asarray, eye
 from samebits.tracing.rules.elementwise import apply, choose, conjugated, deliver, loop_types
-from samebits.tracing.rules.movement import stack
 from samebits.tracing.rules.numeric.reductions import reduce
-from samebits.tracing.rules.shapes import moveaxis
 
 
 def _common_type(x: Operand, y: Operand) -> Type:

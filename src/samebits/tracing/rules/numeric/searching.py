@@ -25,12 +25,12 @@ from samebits.tracing.core.tracer import (
     python_int,
     result,
 )
+from samebits.tracing.rules.arrays.creation import arange, asarray
+from samebits.tracing.rules.arrays.shapes import along, ravel
+from samebits.tracing.rules.arrays.slicing import index_node
+from samebits.tracing.rules.arrays.taking import edge_of
 from samebits.tracing.rules.checks import folded, one_number, require, whole_numbers
-from samebits.tracing.rules.creation import arange, asarray
 from samebits.tracing.rules.elementwise import choose
-from samebits.tracing.rules.shapes import along, ravel
-from samebits.tracing.rules.slicing import index_node
-from samebits.tracing.rules.taking import edge_of
 
 _MOST_COMPARED = 64  # by `np.isin`, each with each; past it a search is quicker
 _MOST_SEARCHED = 1 << 40  # elements, which no memory holds

@@ -13,7 +13,7 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import Operand, lift
-from samebits.tracing.rules.creation import constant, full
+from samebits.tracing.rules.arrays.creation import constant, full
 from samebits.tracing.rules.elementwise import choose
 
 

@@ -28,8 +28,10 @@ from samebits.tracing.core.tracer import (
     python_int,
     result,
 )
+from samebits.tracing.rules.arrays.creation import full
+from samebits.tracing.rules.arrays.shapes import at_least
+from samebits.tracing.rules.arrays.slicing import index_node
 from samebits.tracing.rules.checks import destination, folded, require, where_mask, whole_numbers
-from samebits.tracing.rules.creation import full
 from samebits.tracing.rules.elementwise import (
     NO_VALUE,
     choose,
@@ -39,8 +41,6 @@ from samebits.tracing.rules.elementwise import (
     squared_size,
 )
 from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce, skipping_nans, total_type
-from samebits.tracing.rules.shapes import at_least
-from samebits.tracing.rules.slicing import index_node
 
 
 def _terms(a: ArrayLike, axis: Axes, keepdims: Any, where: Operand) -> Any:

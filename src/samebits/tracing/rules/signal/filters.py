@@ -14,10 +14,10 @@ from samebits.tape.ir.symbolic import is_static, larger
 from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import ArrayLike, Axes, Operand, as_integer, lift, python_int
+from samebits.tracing.rules.arrays.creation import arange
 from samebits.tracing.rules.checks import folded
-from samebits.tracing.rules.creation import arange
 from samebits.tracing.rules.elementwise import choose, deliver
-from samebits.tracing.rules.numeric.convolutions import window_sums, windows_of
+from samebits.tracing.rules.signal.convolutions import window_sums, windows_of
 
 # What `np.pad` calls each mode.
 _MODES = {

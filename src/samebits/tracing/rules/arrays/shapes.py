@@ -44,8 +44,8 @@ from samebits.tracing.core.tracer import (
     lift,
     python_int,
 )
+from samebits.tracing.rules.arrays.creation import asarray, full
 from samebits.tracing.rules.checks import require
-from samebits.tracing.rules.creation import asarray, full
 from samebits.tracing.rules.elementwise import is_python_number
 
 rule(np.shape)(lambda a: array_or_selection(a).shape)

@@ -35,7 +35,7 @@ from samebits.tracing.core.tracer import (
     lift,
     python_int,
 )
-from samebits.tracing.rules import slicing
+from samebits.tracing.rules.arrays import slicing
 from samebits.tracing.rules.checks import folded, one_number, require, require_cast
 from samebits.tracing.rules.elementwise import choose, copyto, result_type
 

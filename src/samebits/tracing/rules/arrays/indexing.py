@@ -30,9 +30,9 @@ from samebits.tracing.core.tracer import (
     lift,
     node_as,
 )
-from samebits.tracing.rules import slicing
+from samebits.tracing.rules.arrays import slicing
+from samebits.tracing.rules.arrays.slicing import index_node
 from samebits.tracing.rules.checks import destination
-from samebits.tracing.rules.slicing import index_node
 
 _ALL = slice(None)
 _UNMATCHED = Complaint(

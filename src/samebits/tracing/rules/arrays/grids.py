@@ -19,8 +19,8 @@ from samebits.tracing.core.tracer import (
     as_integer,
     lift,
 )
-from samebits.tracing.rules.creation import above_diagonal, arange, constant, full
-from samebits.tracing.rules.shapes import broadcast_arrays, reshape
+from samebits.tracing.rules.arrays.creation import above_diagonal, arange, constant, full
+from samebits.tracing.rules.arrays.shapes import broadcast_arrays, reshape
 
 
 def _crossed(lines: Sequence[Any], axes: Sequence[int] | None = None) -> tuple[Tracer, ...]:

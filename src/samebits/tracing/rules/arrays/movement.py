@@ -36,12 +36,12 @@ from samebits.tracing.core.tracer import (
     node_as,
     python_int,
 )
+from samebits.tracing.rules.arrays.creation import above_diagonal, arange, array, asarray, full
+from samebits.tracing.rules.arrays.shapes import at_least, broadcast_to, expand_dims, moveaxis, ravel, reshape
+from samebits.tracing.rules.arrays.slicing import index_node
+from samebits.tracing.rules.arrays.taking import take
 from samebits.tracing.rules.checks import destination, folded, require, require_cast, whole_numbers
-from samebits.tracing.rules.creation import above_diagonal, arange, array, asarray, full
 from samebits.tracing.rules.elementwise import NO_VALUE, choose, deliver, is_python_number, result_type
-from samebits.tracing.rules.shapes import at_least, broadcast_to, expand_dims, moveaxis, ravel, reshape
-from samebits.tracing.rules.slicing import index_node
-from samebits.tracing.rules.taking import take
 
 
 def _parts(arrays: Any, ndim: int = 0, axis: int | None = 0) -> list[Tracer]:

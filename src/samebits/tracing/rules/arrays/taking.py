@@ -16,9 +16,9 @@ from samebits.tracing.core.selection import each_element
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.storage import Windowed
 from samebits.tracing.core.tracer import ARRAY, Operand, Out, Tracer, converted, lift
+from samebits.tracing.rules.arrays.indexing import getitem, setitem
 from samebits.tracing.rules.checks import destination, require_cast, whole_numbers
 from samebits.tracing.rules.elementwise import choose, deliver
-from samebits.tracing.rules.indexing import getitem, setitem
 
 
 def edge_of(mode: str) -> str:

@@ -13,9 +13,9 @@ from samebits.tape.ir.symbolic import Symbolic, larger
 from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import Axes, Operand, Tracer, as_integer, integers, lift, python_int
-from samebits.tracing.rules.creation import arange, asarray, full
+from samebits.tracing.rules.arrays.creation import arange, asarray, full
+from samebits.tracing.rules.arrays.movement import roll
 from samebits.tracing.rules.elementwise import choose
-from samebits.tracing.rules.movement import roll
 
 # Each takes the positions -span, 2 - span, ..., span.
 _WINDOWS: dict[Any, Callable[[Any, float], Any]] = {

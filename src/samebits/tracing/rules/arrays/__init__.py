@@ -1,0 +1,1 @@
+"""Making arrays, viewing them, and moving their elements."""
