@@ -13,7 +13,7 @@ from samebits.tape import oracle
 from samebits.tape.derivatives import checkpoints, forward, reverse
 from samebits.tape.derivatives.sums import zeros_like
 from samebits.tape.ir.complexes import PartsBuilder
-from samebits.tape.ir.nodes import OutOfRoomError
+from samebits.tape.ir.faults import OutOfRoomError
 from samebits.tape.ir.rewriting import inputs_like
 from samebits.tape.ir.validate import validate
 from samebits.tape.transforms.capacities import reserve

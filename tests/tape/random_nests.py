@@ -13,8 +13,9 @@ import samebits as sb
 from samebits.backends.capabilities import SIMD_WORKERS, TYPICAL
 from samebits.backends.reference.device import ReferenceDevice
 from samebits.ir.types import I64
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import integer_of
-from samebits.tape.ir.nodes import Axis, Complaint
+from samebits.tape.ir.nodes import Axis
 from samebits.tape.ir.rewriting import inputs_like
 from samebits.tape.ir.symbolic import bounds, larger, smaller
 from samebits.tape.nests import chains, costs, kernel, strips

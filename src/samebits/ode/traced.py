@@ -25,8 +25,9 @@ from samebits.ode.state import Layout, refuse
 from samebits.runtime import devices
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift, unknown
-from samebits.tracing.python.models import attributes, natives
+from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, containers_in, model, opened
+from samebits.tracing.python.models.stdlib import attributes
 from samebits.tracing.rules.arrays.shapes import moveaxis
 
 _ONLY_ENDS = (

@@ -12,7 +12,8 @@ from samebits.runtime.launch import handled_by
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
 from samebits.tape.executable import Executable
-from samebits.tape.ir.nodes import OutOfRoomError, Tape
+from samebits.tape.ir.faults import OutOfRoomError
+from samebits.tape.ir.nodes import Tape
 from samebits.tape.ir.symbolic import Symbolic, is_static
 from samebits.tape.transforms.capacities import Reserved, reserve
 

@@ -21,7 +21,7 @@ from samebits.tracing.core.registry import call, find, name_of
 from samebits.tracing.core.state import CURRENT
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.function import Jit
-from samebits.tracing.python.models.libraries import is_sparse
+from samebits.tracing.python.models.foreign.libraries import is_sparse
 from samebits.tracing.python.models.natives import expose
 from samebits.tracing.rules.elementwise import is_unlike_numbers
 from samebits.tracing.rules.ufuncs import call_ufunc

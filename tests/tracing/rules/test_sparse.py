@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from ops.fold_definitions import sample, tree
 
 import samebits as sb
-from samebits.tracing.python.models import sparse
+from samebits.tracing.python.models.foreign import sparse
 
 ROWS, COLUMNS = 7, 5
 

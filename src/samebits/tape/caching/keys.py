@@ -26,7 +26,8 @@ from samebits.passes.kernel_traits import traits_of
 from samebits.runtime import views
 from samebits.source import Span, is_built_in
 from samebits.tape.caching.requests import Request
-from samebits.tape.ir.nodes import BoundKernel, Check, Complaint, Node, Tape
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import BoundKernel, Check, Node, Tape
 from samebits.tape.ir.primitive import Primitive
 from samebits.tape.ir.symbolic import Symbolic
 

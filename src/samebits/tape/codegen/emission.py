@@ -18,7 +18,8 @@ from samebits.tape.buffers.templates import BY_RECIPROCAL, RECIPROCAL_ONE, Templ
 from samebits.tape.codegen.faults import explain
 from samebits.tape.fusion.terms import TermKind
 from samebits.tape.ir import functions
-from samebits.tape.ir.nodes import Check, Fault
+from samebits.tape.ir.faults import Fault
+from samebits.tape.ir.nodes import Check
 
 _TREE_LEVELS = 32
 _HAS_EFFECT = -1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.faults import FailedAssert
-from samebits.tape.ir.nodes import Fault
+from samebits.tape.ir.faults import Fault
 
 
 def explain(faults: Sequence[Fault], failure: FailedAssert) -> Any:

@@ -16,7 +16,8 @@ from samebits.errors import LaunchValueError
 from samebits.tape.derivatives.activity import Activity, Value, reached
 from samebits.tape.ir import nodes
 from samebits.tape.ir.complexes import PartsBuilder
-from samebits.tape.ir.nodes import Complaint, Node
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.primitive import Form, Spectral
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import is_static

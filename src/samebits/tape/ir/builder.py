@@ -21,9 +21,10 @@ from samebits.precedents import current
 from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic, windows
 from samebits.tape.ir.broadcasting import broadcast_shape, broadcast_shapes, may_stretch, unequal_at
+from samebits.tape.ir.faults import Complaint, Raising
 from samebits.tape.ir.identities import simplified
 from samebits.tape.ir.integers import integer_of, range_of
-from samebits.tape.ir.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
+from samebits.tape.ir.nodes import Axis, Constant, Node, Shape, Tape, Update, View, Window
 from samebits.tape.ir.primitive import Form, Primitive, with_extent
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
 
@@ -225,9 +226,7 @@ class Builder:
     def cast(self, x: Node, type_: Type) -> Node:
         return x if x.type is type_ else self.apply("cast", (x,), type_)
 
-    def check(
-        self, value: Node, ok: Node, complaint: Complaint | nodes.Raising | int, *details: Node
-    ) -> Node:
+    def check(self, value: Node, ok: Node, complaint: Complaint | Raising | int, *details: Node) -> Node:
         if isinstance(ok, Constant) and ok.bits:
             return value
         shape = broadcast_shape((value, ok))

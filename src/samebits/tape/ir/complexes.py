@@ -17,7 +17,8 @@ from samebits.source import caller_span
 from samebits.tape.ir import nodes
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.builder import Builder
-from samebits.tape.ir.nodes import Complaint, Constant, Node
+from samebits.tape.ir.faults import Complaint, Raising
+from samebits.tape.ir.nodes import Constant, Node
 
 
 def without_order() -> Exception:
@@ -118,9 +119,7 @@ class PartsBuilder(Builder):
             return self.op("ne", x, 0)
         return self.cast(self.parts(x)[0], type_)
 
-    def check(
-        self, value: Node, ok: Node, complaint: Complaint | nodes.Raising | int, *details: Node
-    ) -> Node:
+    def check(self, value: Node, ok: Node, complaint: Complaint | Raising | int, *details: Node) -> Node:
         if not value.type.is_complex:
             return super().check(value, ok, complaint, *details)
         real, imaginary = self.parts(value)

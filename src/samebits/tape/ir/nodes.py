@@ -13,18 +13,18 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from samebits.backends.protocol import Geometry, Origin
-from samebits.errors import Error
 from samebits.ir.nodes import Program
 from samebits.ir.types import Type
 from samebits.source import Span
+from samebits.tape.ir.faults import Complaint, Fault, Raising
 from samebits.tape.ir.primitive import Form, Primitive
 from samebits.tape.ir.primitive import Shape as Shape
 from samebits.tape.ir.symbolic import is_static
@@ -221,51 +221,6 @@ class MatMul(Node):
     Each element is a chain of `fma` over ascending k from +0. Integers wrap. A complex element has a chain
     for each part, which takes the left factor's real part and then its imaginary part.
     """
-
-
-class Complaint(NamedTuple):
-    """How a fault is worded. In `why`, "{value}" and "{element}" stand for what was found, and where."""
-
-    kind: type[Error]
-    why: str
-    fix: str
-
-
-# Makes the exception from a check's value and its details.
-Raising = Callable[..., BaseException]
-
-
-MOST_DETAILS = 5
-
-
-class OutOfRoomError(Exception):
-    """A run needs the `Capacity` with this number to be at least `needed`."""
-
-    def __init__(self, number: int, needed: int, where: Span | None) -> None:
-        super().__init__(number, needed, where)
-        self.number, self.needed, self.where = number, needed, where
-
-
-class Fault(NamedTuple):
-    """What makes a check's error, without the check's place in a tape."""
-
-    complaint: Complaint | Raising | int
-    span: Span | None
-    types: tuple[Type, ...]  # of the value and the details
-    inner: Shape | None  # the extents after the first, if an element can be named
-
-    def error(self, value: float, element: int, *details: Any) -> BaseException:
-        """`element` counts in C order."""
-        if isinstance(self.complaint, int):
-            return OutOfRoomError(self.complaint, int(value), self.span)
-        if not isinstance(self.complaint, Complaint):
-            return self.complaint(*details)
-        kind, why, fix = self.complaint
-        where = ""
-        if self.inner is not None:
-            index = np.unravel_index(element, (element + 1, *self.inner))
-            where = f" (at element [{', '.join(map(str, index))}])"
-        return kind(why.replace("{value}", str(value)).replace("{element}", where), self.span, fix)
 
 
 @dataclass(eq=False, slots=True, repr=False)

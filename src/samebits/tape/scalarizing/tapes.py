@@ -19,7 +19,8 @@ from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.tape.codegen.faults import explain
 from samebits.tape.ir import functions, nodes
-from samebits.tape.ir.nodes import Fault, Node, Tape
+from samebits.tape.ir.faults import Fault
+from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.symbolic import addend_of, is_static, terms_of
 from samebits.tape.oracle import indices_of
 from samebits.tape.scalarizing.elements import Elements, each, shaped, tree

@@ -18,8 +18,9 @@ from samebits.errors import LaunchError
 from samebits.ir.types import I64
 from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import integer_of
-from samebits.tape.ir.nodes import Complaint, Node, Shape, Tape
+from samebits.tape.ir.nodes import Node, Shape, Tape
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import Symbolic, bounds, is_static
 

@@ -10,7 +10,7 @@ import torch
 from samebits.errors import LaunchValueError
 from samebits.ir.types import I64
 from samebits.precedents import current
-from samebits.tape.ir.nodes import Complaint
+from samebits.tape.ir.faults import Complaint
 from samebits.torch.lowerings.axes import flat_positions, gathered, in_range
 from samebits.torch.lowerings.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.table import aten, composes, lowers

@@ -6,7 +6,7 @@ import numpy as np
 
 from samebits.errors import LaunchValueError
 from samebits.ir.types import I64
-from samebits.tape.ir.nodes import Complaint
+from samebits.tape.ir.faults import Complaint
 from samebits.torch.lowerings.axes import gathered, in_range, indices_along, positions
 from samebits.torch.lowerings.promotion import Scalar, Tensor, as_floats, cast, converted, widened
 from samebits.torch.lowerings.table import aten, lowers

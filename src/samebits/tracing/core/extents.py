@@ -7,7 +7,8 @@ from math import prod
 from typing import Any
 
 from samebits.tape.ir import symbolic, windows
-from samebits.tape.ir.nodes import Complaint, Node, Shape
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Node, Shape
 from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
 from samebits.tracing.core.refusals import LaunchValueError
 from samebits.tracing.core.state import builder, current

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from samebits.ir.types import F64, I64, Type
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import range_of
-from samebits.tape.ir.nodes import Complaint, Node
+from samebits.tape.ir.nodes import Node
 from samebits.tracing.core.refusals import LaunchOverflowError
 from samebits.tracing.core.state import current
 

@@ -15,7 +15,8 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.ir.types import BOOL, C128, F64, I64, Type
-from samebits.tape.ir.nodes import Complaint, Constant, Node
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Constant, Node
 from samebits.tracing.core.ranges import exact_cast
 from samebits.tracing.core.refusals import LaunchOverflowError
 from samebits.tracing.core.state import builder, current, element_type

@@ -16,8 +16,10 @@ from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import TraceScope, current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
 from samebits.tracing.python import interpreter
-from samebits.tracing.python.models import attributes, libraries, natives
+from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, caller, containers_in, model, model_named
+from samebits.tracing.python.models.foreign import libraries
+from samebits.tracing.python.models.stdlib import attributes
 from samebits.tracing.python.state.values import holds_traced, is_plain, items_of, type_of
 
 _CACHED = type(functools.cache(len))

@@ -34,20 +34,10 @@ from samebits.tracing.core.registry import RULES, name_of
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift
 from samebits.tracing.python import interpreter
-from samebits.tracing.python.models import (
-    attributes,
-    containers,
-    iteration,
-    labelled,
-    libraries,
-    natives,
-    numbers,
-    numpy_objects,
-    stacking,
-    text,
-    unions,
-)
+from samebits.tracing.python.models import natives, numpy_objects, unions
 from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, model, model_each
+from samebits.tracing.python.models.foreign import labelled, libraries
+from samebits.tracing.python.models.stdlib import attributes, containers, iteration, numbers, stacking, text
 from samebits.tracing.python.state import optionals
 from samebits.tracing.python.state.values import CONTAINERS, holds_traced, is_plain, type_of
 from samebits.tracing.rules.arrays import creation

@@ -22,8 +22,8 @@ from samebits.tracing.python.flow.graph import Graph, PythonLoop
 from samebits.tracing.python.flow.loops import Activation
 from samebits.tracing.python.flow.paths import Path, Paths
 from samebits.tracing.python.flow.raising import Escaping, Unreachable
-from samebits.tracing.python.models import iteration
 from samebits.tracing.python.models.calls import call
+from samebits.tracing.python.models.stdlib import iteration
 from samebits.tracing.python.state import exceptions, optionals
 from samebits.tracing.python.state.values import Deferred
 

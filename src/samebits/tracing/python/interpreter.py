@@ -18,8 +18,9 @@ from samebits.tracing.python.bytecode import NULL, Instruction
 from samebits.tracing.python.flow.graph import Graph
 from samebits.tracing.python.frames import Controlled
 from samebits.tracing.python.generators import Generator
-from samebits.tracing.python.models import assertions, attributes, iteration, text
+from samebits.tracing.python.models import assertions
 from samebits.tracing.python.models.calls import call, model, model_each
+from samebits.tracing.python.models.stdlib import attributes, iteration, text
 from samebits.tracing.python.state import exceptions, optionals
 from samebits.tracing.python.state.values import Unjoinable
 

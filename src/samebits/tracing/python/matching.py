@@ -6,8 +6,8 @@ from typing import Any
 
 from samebits.introspection.guards import MISSING
 from samebits.tracing.core.refusals import Raised
-from samebits.tracing.python.models import attributes
 from samebits.tracing.python.models.calls import call
+from samebits.tracing.python.models.stdlib import attributes
 from samebits.tracing.python.state.values import type_of
 
 _MATCHES_ITSELF = (

@@ -9,7 +9,7 @@ import numpy as np
 from samebits.errors import Error
 from samebits.ir.types import BOOL
 from samebits.runtime.array import is_array
-from samebits.tape.ir.nodes import Complaint
+from samebits.tape.ir.faults import Complaint
 from samebits.tracing.core.refusals import LaunchValueError
 from samebits.tracing.core.selection import array_or_selection
 from samebits.tracing.core.state import Known, builder, current

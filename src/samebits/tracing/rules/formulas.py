@@ -12,8 +12,9 @@ from samebits.ir.nodes import Const
 from samebits.ir.types import BOOL, F64, I64, U64
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.complexes import without_order
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.functions import MATH
-from samebits.tape.ir.nodes import Complaint, Constant, Node
+from samebits.tape.ir.nodes import Constant, Node
 from samebits.tracing.core.complexes import ComplexBuilder
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.tracer import Tracer, lift

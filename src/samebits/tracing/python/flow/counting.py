@@ -9,8 +9,8 @@ from math import prod
 from typing import Any
 
 from samebits.tape.ir import symbolic
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import integer_of
-from samebits.tape.ir.nodes import Complaint
 from samebits.tape.ir.symbolic import Symbolic, at_most
 from samebits.tracing.core.refusals import LaunchValueError
 from samebits.tracing.core.state import builder, current

@@ -13,6 +13,7 @@ from typing import Any
 from samebits.errors import LaunchError
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir import nodes, symbolic
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Constant, Node, Tape
 from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
@@ -39,7 +40,7 @@ _MOST_LISTED_TURNS = 32
 _MOST_GROWING_TURNS = 256  # that are unrolled so that an int may outgrow 64 bits
 
 
-_ENDLESS = nodes.Complaint(LaunchError, "this loop has taken 2**63 turns", "give it an end")
+_ENDLESS = Complaint(LaunchError, "this loop has taken 2**63 turns", "give it an end")
 
 
 class NotYetError(Exception):

@@ -11,7 +11,7 @@ import numpy as np
 from samebits.errors import LaunchError
 from samebits.introspection.guards import MISSING
 from samebits.ir.types import BOOL, F64, I64, Type
-from samebits.tape.ir import nodes
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.core import unions
 from samebits.tracing.core.refusals import MismatchError
@@ -62,7 +62,7 @@ def require_attained(type_: Type, present: Sequence[tuple[Type, Node]]) -> None:
         ok = b.op("or", is_attained, b.op("not", has[own]))
         why = f"this list makes an array of {own.dtype} in this run, and one of {type_.dtype} on another path"
         fix = "give its items one type, with `0.0` or `np.float32(...)`, or pass `dtype=` to np.array"
-        b.check(ok, ok, nodes.Complaint(LaunchError, why, fix))
+        b.check(ok, ok, Complaint(LaunchError, why, fix))
 
 
 def require_items(array: Any, *, for_axes: bool = False) -> None:
@@ -77,7 +77,7 @@ def fault_if_empty(is_empty: Node, ours: Tracer, numpys: Tracer) -> None:
     usual, here = (f"{each.dtype} with {each.ndim} axes" for each in (ours, numpys))
     why = f"a list is empty in this run, so this would give {here}, but {usual} on another path"
     fix = "pass `dtype=` to np.array, with `.reshape(-1, n)` if the items are rows"
-    builder().check(is_empty, builder().op("not", is_empty), nodes.Complaint(LaunchError, why, fix))
+    builder().check(is_empty, builder().op("not", is_empty), Complaint(LaunchError, why, fix))
 
 
 def mismatch(label: str, given: Sequence[Any]) -> MismatchError:

@@ -17,7 +17,8 @@ from samebits.errors import LaunchError
 from samebits.introspection.keys import constant_key
 from samebits.ir.types import BOOL, F64, I64, U8, Type
 from samebits.tape.ir import symbolic
-from samebits.tape.ir.nodes import Complaint, Node
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.primitive import Form
 from samebits.tracing.core import unions
 from samebits.tracing.core.refusals import MismatchError

@@ -22,6 +22,7 @@ from samebits.ir.types import BOOL
 from samebits.runtime.array import Array
 from samebits.source import INTERPRETED, Span, caller_span
 from samebits.tape.ir import nodes
+from samebits.tape.ir.faults import MOST_DETAILS
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.core.hints import Raising
 from samebits.tracing.core.refusals import Raised, UnknownValueError
@@ -90,7 +91,7 @@ def fault(raised: Raised, frame: Any) -> None:
     callers = [(each.f_code, each.f_lineno) for each in reversed(frames[:-1])]
     b, trace, (make, values) = builder(), current(), _recipe(raised, callers)
     numbers = [at for at, each in enumerate(values) if not (each.shape or each.type.is_complex)]
-    shown = numbers[: nodes.MOST_DETAILS]
+    shown = numbers[:MOST_DETAILS]
     has_effects = trace.calls or trace.heap.log_in(trace.calls) or any(trace.heap.effects())
     losses = _Losses(
         effects=bool(has_effects),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from samebits.tracing.python.models import text
 from samebits.tracing.python.models.calls import call, model_named
+from samebits.tracing.python.models.stdlib import text
 
 _MODULE = "_pytest.assertion.rewrite."
 

@@ -25,9 +25,11 @@ from samebits.tracing.core import storage
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.state import current, untraced
 from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift
-from samebits.tracing.python.models import attributes, libraries, structured, unions
+from samebits.tracing.python.models import unions
 from samebits.tracing.python.models.calls import containers_in, model, model_each
+from samebits.tracing.python.models.foreign import libraries, structured
 from samebits.tracing.python.models.natives import as_numpy
+from samebits.tracing.python.models.stdlib import attributes
 
 
 def _example_of(value: Tracer) -> Any:

@@ -16,8 +16,10 @@ from samebits.tracing.core.refusals import float_errors_refused, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.python import followed
-from samebits.tracing.python.models import attributes, libraries, natives, output
+from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, model, model_each, model_named
+from samebits.tracing.python.models.foreign import libraries
+from samebits.tracing.python.models.stdlib import attributes, output
 from samebits.tracing.rules.arrays import creation
 
 

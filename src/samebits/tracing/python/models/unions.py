@@ -17,7 +17,8 @@ import numpy as np
 
 from samebits.errors import Error
 from samebits.ir.types import BOOL, C128, F64, I64
-from samebits.tape.ir.nodes import Complaint, Constant, Node
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Constant, Node
 from samebits.tracing.core import unions
 from samebits.tracing.core.refusals import (
     LaunchOverflowError,

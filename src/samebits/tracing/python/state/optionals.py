@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from samebits.errors import LaunchError
-from samebits.tape.ir.nodes import Complaint, Node
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Node
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import WEAK, Tracer
 from samebits.tracing.python.state.values import Deferred, is_optional, may_be_none, none_or

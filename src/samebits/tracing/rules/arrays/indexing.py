@@ -10,7 +10,8 @@ from samebits.errors import BoundsError
 from samebits.ir.types import BOOL
 from samebits.tape.ir import windows
 from samebits.tape.ir.broadcasting import broadcast_shape
-from samebits.tape.ir.nodes import Complaint, Constant, Node, Shape
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Constant, Node, Shape
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static, may_be_equal
 from samebits.tracing.core import extents
 from samebits.tracing.core.ranges import exact_cast

@@ -7,8 +7,9 @@ from typing import Any
 
 from samebits.ir.types import I64, U64
 from samebits.tape.ir import nodes, windows
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import integer_of
-from samebits.tape.ir.nodes import Complaint, Constant, Node
+from samebits.tape.ir.nodes import Constant, Node
 from samebits.tape.ir.symbolic import Symbolic, at_most, bounds, clamped, larger
 from samebits.tracing.core.refusals import LaunchValueError
 from samebits.tracing.core.state import Origin, builder, current

@@ -20,8 +20,9 @@ from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ARRAY, SCALAR, ArrayLike, lift
-from samebits.tracing.python.models import libraries, natives
+from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, model, model_named
+from samebits.tracing.python.models.foreign import libraries
 from samebits.tracing.python.state.labels import NAME, SAMPLE_EXTENT, SeriesLabels, traced, with_labels
 from samebits.tracing.python.state.values import Deferred, holds_traced, is_plain, type_of
 

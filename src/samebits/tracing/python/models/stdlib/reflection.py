@@ -23,8 +23,10 @@ from samebits.introspection.origins import package_of
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike
-from samebits.tracing.python.models import attributes, libraries, natives, text, unions
+from samebits.tracing.python.models import natives, unions
 from samebits.tracing.python.models.calls import call, caller, model, model_each, model_named
+from samebits.tracing.python.models.foreign import libraries
+from samebits.tracing.python.models.stdlib import attributes, text
 from samebits.tracing.python.state import exceptions
 from samebits.tracing.python.state.values import Deferred, type_of
 

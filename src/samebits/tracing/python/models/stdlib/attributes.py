@@ -30,8 +30,10 @@ from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.python import followed
 from samebits.tracing.python.bytecode import getattr_for_first_item
 from samebits.tracing.python.flow.numbers import require_items
-from samebits.tracing.python.models import labelled, libraries, natives, stacking, unions
+from samebits.tracing.python.models import natives, unions
 from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.models.foreign import labelled, libraries
+from samebits.tracing.python.models.stdlib import stacking
 from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
 
 _METHODS = FunctionType, MethodDescriptorType, WrapperDescriptorType

@@ -28,8 +28,9 @@ from samebits.tracing.core.refusals import (
 from samebits.tracing.core.state import Known, builder, current, untraced
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
 from samebits.tracing.python import followed
-from samebits.tracing.python.models import attributes, integers, natives, unions
+from samebits.tracing.python.models import natives, unions
 from samebits.tracing.python.models.calls import call, model, model_each
+from samebits.tracing.python.models.stdlib import attributes, integers
 from samebits.tracing.python.state.values import holds_traced, is_plain
 from samebits.tracing.rules.checks import require
 from samebits.tracing.rules.elementwise import choose, stands_in

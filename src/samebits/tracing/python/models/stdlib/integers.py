@@ -10,8 +10,9 @@ from typing import Any
 from samebits.ir.types import F64, I64
 from samebits.source import caller_span
 from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import range_of
-from samebits.tape.ir.nodes import Complaint, Constant, Node
+from samebits.tape.ir.nodes import Constant, Node
 from samebits.tracing.core.refusals import CompileOverflowError, LaunchOverflowError, LaunchValueError
 from samebits.tracing.core.state import current
 

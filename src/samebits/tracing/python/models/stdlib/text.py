@@ -12,8 +12,9 @@ from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
 from samebits.tracing.core.unions import union_of
-from samebits.tracing.python.models import attributes, natives
+from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, containers_in, model, model_each
+from samebits.tracing.python.models.stdlib import attributes
 from samebits.tracing.python.state import labels, optionals
 from samebits.tracing.python.state.values import (
     CONTAINERS,

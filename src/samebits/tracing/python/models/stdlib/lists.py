@@ -16,8 +16,8 @@ from samebits.errors import BoundsError
 from samebits.introspection.guards import MISSING
 from samebits.source import INTERPRETED
 from samebits.tape.ir import symbolic
+from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import integer_of
-from samebits.tape.ir.nodes import Complaint
 from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
 from samebits.tracing.core.refusals import MismatchError, Raised
 from samebits.tracing.core.state import Known, builder, current

@@ -151,7 +151,7 @@ def _is_computed_here(name: str, operand: Any = None, *_: Any) -> bool:
 
 
 def _traced_matrix(matrix: Any) -> Any:
-    from samebits.tracing.python.models import sparse  # which few programs need
+    from samebits.tracing.python.models.foreign import sparse  # which few programs need
 
     def rows(is_transposed: bool) -> Any:
         if attribute(matrix, "format") != ("csc" if is_transposed else "csr"):
@@ -242,7 +242,7 @@ model_named("scipy.fftpack._helper.next_fast_len")(replay)
 
 @model_named("scipy._lib._sparse.issparse", "scipy.sparse._base.issparse")
 def _issparse(function: Any, /, x: Any) -> bool:
-    from samebits.tracing.python.models import sparse
+    from samebits.tracing.python.models.foreign import sparse
 
     return isinstance(x, sparse.SparseMatrix) or is_sparse(type(x))
 

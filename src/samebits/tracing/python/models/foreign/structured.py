@@ -6,8 +6,8 @@ import operator
 from typing import Any
 
 from samebits.tracing.core.refusals import unsupported
-from samebits.tracing.python.models import libraries
 from samebits.tracing.python.models.calls import call
+from samebits.tracing.python.models.foreign import libraries
 
 
 def fields_of(array: Any) -> dict[str, Any]:

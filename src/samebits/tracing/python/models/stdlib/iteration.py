@@ -22,8 +22,9 @@ from samebits.tracing.core.tracer import ArrayLike, Tracer, as_integer, lift, py
 from samebits.tracing.python import followed
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import Counted, TracedRange
-from samebits.tracing.python.models import attributes, lists, natives, unions
+from samebits.tracing.python.models import natives, unions
 from samebits.tracing.python.models.calls import call, either, model, model_each
+from samebits.tracing.python.models.stdlib import attributes, lists
 from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, is_plain, type_of
 from samebits.tracing.rules.arrays.taking import Flat
 

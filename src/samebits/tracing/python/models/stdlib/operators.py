@@ -14,7 +14,8 @@ from samebits.errors import LaunchError
 from samebits.introspection.guards import MISSING
 from samebits.introspection.keys import constant_key
 from samebits.ir.types import BOOL
-from samebits.tape.ir.nodes import Complaint, Constant
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Constant
 from samebits.tape.ir.symbolic import larger
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import MismatchError, Raised, UnknownValueError, unsupported
@@ -24,17 +25,10 @@ from samebits.tracing.python import followed
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import TracedRange
 from samebits.tracing.python.flow.numbers import is_number
-from samebits.tracing.python.models import (
-    attributes,
-    iteration,
-    labelled,
-    libraries,
-    natives,
-    numbers,
-    structured,
-    unions,
-)
+from samebits.tracing.python.models import natives, unions
 from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.models.foreign import labelled, libraries, structured
+from samebits.tracing.python.models.stdlib import attributes, iteration, numbers
 from samebits.tracing.python.state.labels import traced
 from samebits.tracing.python.state.values import (
     CONTAINERS,

@@ -20,8 +20,9 @@ from samebits.tracing.python import followed
 from samebits.tracing.python.flow import logs, patterns
 from samebits.tracing.python.flow.patterns import Pattern, Split
 from samebits.tracing.python.flow.tables import Table
-from samebits.tracing.python.models import lists, natives
+from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, containers_in, model
+from samebits.tracing.python.models.stdlib import lists
 from samebits.tracing.python.state.values import Contents, items_of
 
 _WIDEST_ROW = 16

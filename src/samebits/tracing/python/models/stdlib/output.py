@@ -14,9 +14,10 @@ from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike
 from samebits.tracing.python.flow import logs
-from samebits.tracing.python.models import attributes, libraries
 from samebits.tracing.python.models.calls import call, model, model_each, model_named
-from samebits.tracing.python.models.text import snapshot
+from samebits.tracing.python.models.foreign import libraries
+from samebits.tracing.python.models.stdlib import attributes
+from samebits.tracing.python.models.stdlib.text import snapshot
 from samebits.tracing.python.state.values import Deferred, is_plain, items_of
 
 

@@ -18,9 +18,10 @@ from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.python.flow import logs
 from samebits.tracing.python.flow.patterns import Split
-from samebits.tracing.python.models import attributes, iteration, lists, natives, stacking, text
+from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.models.natives import expose, hashable
+from samebits.tracing.python.models.stdlib import attributes, iteration, lists, stacking, text
 from samebits.tracing.python.state.values import CONTAINERS, items_of, type_of
 
 KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict

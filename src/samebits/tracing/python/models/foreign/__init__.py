@@ -1,0 +1,1 @@
+"""The models of other libraries' objects: labelled arrays, sparse matrices and arrays of records."""

@@ -1,0 +1,1 @@
+"""The models of Python's built-in types and functions, and of its standard library."""
