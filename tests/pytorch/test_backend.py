@@ -12,9 +12,10 @@ from torch.utils.checkpoint import checkpoint
 import samebits as sb
 from samebits.runtime.launch import intercept
 from samebits.tape import oracle
-from samebits.torch import pieces, programs
+from samebits.torch import programs
+from samebits.torch.graphs import pieces
+from samebits.torch.graphs.strided import strided
 from samebits.torch.layouts import Layout
-from samebits.torch.strided import strided
 from samebits.tracing import trace
 
 

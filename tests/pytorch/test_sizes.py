@@ -8,7 +8,8 @@ from torch.nn import functional as F
 
 import samebits as sb
 from samebits.runtime.dispatch.cache import BoundedCache
-from samebits.torch import programs, resizing
+from samebits.torch import programs
+from samebits.torch.eager import resizing
 from samebits.torch.layouts import Layout
 
 

@@ -16,8 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from samebits.dynamo import hide_from_dynamo
 from samebits.errors import invalid_option
 from samebits.locking import Lock
-from samebits.torch import generators, host_math, overrides, programs, routing, scripts, switches
-from samebits.torch.eager import Handler
+from samebits.torch import generators, programs
+from samebits.torch.eager import routing
+from samebits.torch.eager.operations import Handler
+from samebits.torch.patches import host_math, overrides, scripts, switches
 
 _handlers: dict[int, Handler | None] = {}  # by each operation's identity, since its hash is slow
 

@@ -1,0 +1,1 @@
+"""Run one operation at a time, as the dispatch mode meets it."""

@@ -1,0 +1,1 @@
+"""Record one of Dynamo's graphs, and run it as fused pieces."""

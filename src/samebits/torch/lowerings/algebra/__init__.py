@@ -1,0 +1,1 @@
+"""Products, factorisations, distances and Fourier transforms."""

@@ -1,0 +1,1 @@
+"""Operations on lists of tensors, which optimisers call."""

@@ -1,0 +1,66 @@
+"""The `_foreach_` operations. Each applies the lowering of one tensor, and so has its bits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from samebits.torch.lowerings.core.axes import filled
+from samebits.torch.lowerings.core.promotion import Scalar, Tensor, is_tensor
+from samebits.torch.lowerings.elementwise import arithmetic
+from samebits.torch.lowerings.table import aten, every_form, lowering_of, lowers
+from samebits.torch.lowerings.tensors import movement, reductions
+
+Tensors = Sequence[Tensor]
+
+_UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2 max neg
+    reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
+
+
+def _each(single: Callable[..., Tensor], *args: Any, **options: Any) -> list[Tensor]:
+    """An argument that is no list serves all."""
+    count = max(len(arg) for arg in args if isinstance(arg, list | tuple))
+    columns = [arg if isinstance(arg, list | tuple) else [arg] * count for arg in args]
+    return [single(*row, **options) for row in zip(*columns, strict=True)]
+
+
+def _power(x: Tensor | Scalar, exponent: Tensor | Scalar) -> Tensor:
+    return (arithmetic.power if is_tensor(exponent) else arithmetic.power_by_number)(x, exponent)
+
+
+def _norm(
+    single: Callable[..., Tensor], x: Tensor, order: Scalar = 2, dtype: torch.dtype | None = None
+) -> Tensor:
+    return single(x, order, dtype=dtype)
+
+
+def _scaled(
+    single: Callable[..., Tensor], x: Tensors, one: Tensors, other: Tensors, scales: Any = 1
+) -> list[Tensor]:
+    """The scales may come as one vector."""
+    scales = list(scales) if is_tensor(scales) else scales
+    return _each(lambda *row: single(*row[:3], value=row[3]), x, one, other, scales)
+
+
+_SINGLES: dict[str, Callable[..., Tensor]] = {
+    **{name: each.function for name in _UNARY.split() if (each := lowering_of(getattr(aten, name).default))},
+    **{name: getattr(arithmetic, name) for name in "add sub mul div lerp maximum minimum".split()},
+    "clamp_max": arithmetic.minimum,
+    "clamp_min": arithmetic.maximum,
+    "clone": lambda x, **options: x,
+    "copy": movement.copy,
+    "norm": partial(_norm, reductions.norm),
+    "pow": _power,
+    "powsum": partial(_norm, reductions.sum_of_powers),
+    "zero": lambda x: filled(x.shape, 0, x.type),
+}
+
+for _name, _single in _SINGLES.items():
+    if hasattr(aten, f"_foreach_{_name}"):  # some are newer than PyTorch 2.11
+        lowers(*every_form(getattr(aten, f"_foreach_{_name}")))(partial(_each, _single))
+
+lowers(*every_form(aten._foreach_addcmul))(partial(_scaled, arithmetic.addcmul))
+lowers(*every_form(aten._foreach_addcdiv))(partial(_scaled, arithmetic.addcdiv))

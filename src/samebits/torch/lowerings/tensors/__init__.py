@@ -1,0 +1,1 @@
+"""Operations across a tensor's elements: reductions, movement, indexing, sorts and searches."""
