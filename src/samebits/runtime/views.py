@@ -217,13 +217,14 @@ def element_type(dtype: np.dtype[Any], what: str = "the array") -> Type:
         fix = 'convert it with `.astype(array.dtype.newbyteorder("="))`'
     else:
         why = f"{what} has dtype {dtype}, which samebits does not have"
+        kind = "f" if dtype.kind == "V" and not dtype.names else dtype.kind  # as for ml_dtypes' 8-bit floats
         fix = {
             "c": "convert it with `.astype(np.complex128)`",
             "V": "NumPy's functions and primitives take no structured array: pass a field, as in array['x']",
             **dict.fromkeys("OSU", "convert it to numbers, or leave a field out as in array[['x', 'v']]"),
             "M": "pass `.view(np.int64)`",
             "m": "pass `.view(np.int64)`",
-        }.get(dtype.kind, "convert it with `.astype` to bool, an integer type, a float type, c64 or c128")
+        }.get(kind, "convert it with `.astype` to bool, an integer type, a float type, c64 or c128")
     raise LaunchError(why, caller_span(), fix)
 
 
