@@ -23,7 +23,7 @@ def script_of(page):
     return "\n".join(lines) + "\n"
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if script_of(page).strip()]
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if script_of(page).strip()]
 
 
 SLOW = {"pytorch.md", "start-pytorch.md"}

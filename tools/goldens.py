@@ -1,4 +1,4 @@
-"""Run the README's example and `samebits conform` here, and fail unless both give their golden digests.
+"""Run the README's programs and `samebits conform` here, and fail unless all give their golden digests.
 
 Arguments name the sections to run. With none, all are run. If $NATIVE_PYTHON names another Python, that
 one compiles the sections' kernels, and this one only links and runs them.
@@ -7,28 +7,25 @@ one compiles the sections' kernels, and this one only links and runs them.
 import itertools
 import os
 import platform
-import re
-import runpy
 import sys
-import tempfile
-from pathlib import Path
 
 import cross_compiling
+import readme
 
 import samebits as sb
 from samebits.testing.conform import certify
 
-README = Path(__file__).parent.parent / "README.md"
-EXAMPLE = "f2388cea74ca2a7335b7da225f85151fb911e4ecef0c68166866d3c00482b19e"
 
-
-def digest_of_the_example() -> str:
-    source = re.findall(r"```python\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)[0]
-    with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "example.py")
-        script.write_text(source, encoding="utf-8")
-        names = runpy.run_path(str(script))
-        return sb.fingerprint(names["simulate"](names["position"], names["mass"]))
+def check_the_readme() -> bool:
+    """The training run is left out, since the emulated platforms have no PyTorch."""
+    ok = True
+    for name, program in (("simulation", readme.SIMULATION), ("kernels", readme.KERNELS)):
+        printed, _ = program.run()
+        print(
+            f"The README's {name}: {printed}  {'ok' if printed == program.digest else 'FAILED'}", flush=True
+        )
+        ok &= printed == program.digest
+    return ok
 
 
 def with_progress(trials):
@@ -40,12 +37,11 @@ def with_progress(trials):
 
 def main() -> int:
     print(f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}")
-    digest = digest_of_the_example()
-    print(f"The README's example: {digest}  {'ok' if digest == EXAMPLE else 'FAILED'}", flush=True)
+    readme_is_ok = check_the_readme()
     if python := os.environ.get("NATIVE_PYTHON"):
         cross_compiling.compile_in(python)
     print(certificate := certify(sb.device("cpu"), sys.argv[1:], with_progress))
-    return int(digest != EXAMPLE or not certificate.ok)
+    return int(not (readme_is_ok and certificate.ok))
 
 
 if __name__ == "__main__":

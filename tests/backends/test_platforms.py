@@ -5,7 +5,6 @@ import ctypes
 import struct
 from pathlib import Path
 
-import goldens
 import numpy as np
 import pytest
 from backends.test_code import launch_of
@@ -94,8 +93,3 @@ def test_every_system_defines_the_same_names():
         return {name for name in names if name[0].isalpha()}
 
     assert public_names("posix.py") == public_names("windows.py") > {"at_fork", "CACHES"}
-
-
-@pytest.mark.slow
-def test_the_readmes_example_has_the_digest_that_other_platforms_are_held_to():
-    assert goldens.digest_of_the_example() == goldens.EXAMPLE
