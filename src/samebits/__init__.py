@@ -119,7 +119,7 @@ if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are firs
 else:
     from samebits.frontend import Const
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 i8 = _np.int8
 i16 = _np.int16
