@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE
+from samebits.ir.types import F32, F64, I32, I64, Type
 from samebits.ir.validate import PORTABLE_LIMITS
 from samebits.passes.core.features import GpuFeatures, Native
-from samebits.passes.floats.methods import FOR_PROOFS
+from samebits.passes.floats.methods import Method, trusted_for, usual_method
 
-_FLOAT_OPERATIONS = {
-    "add": Native.ADD,
-    "multiply": Native.MULTIPLY,
-    "fma": Native.FMA,
-    "divide": Native.DIVIDE | FOR_PROOFS,
-    "sqrt": Native.SQRT | FOR_PROOFS,
-    "compare": Native.COMPARE,
-    "round": Native.TRUNCATE | Native.ROUND,
-    "convert": Native.CONVERT | Native.CONVERT_64,
-    "subnormals": Native.SUBNORMALS,
+_OPS = {
+    "add": ("add",),
+    "multiply": ("mul",),
+    "fma": ("fma",),
+    "divide": ("div",),
+    "sqrt": ("sqrt",),
+    "compare": ("lt",),
+    "round": ("trunc", "round"),
 }
-_FIXED_UP = Native.DIVIDE | Native.SQRT
+_WAYS = {Method.NATIVE: "native", Method.FIXED_UP: "fixed up", Method.SOFTWARE: "in software"}
 
 
 def operations(features: GpuFeatures) -> dict[str, str]:
     has_subgroups = features.subgroup_size >= SUBGROUP_SIZE
     shared_bytes = PORTABLE_LIMITS.shared_bytes
     return {
-        "f32": _floats(features.f32),
-        "f64": _floats(features.f64),
+        "f32": _floats(F32, features),
+        "f64": _floats(F64, features),
         "64-bit atomics": "native" if features.has_64_bit_atomics else "from 32-bit ones",
         f"subgroups of {SUBGROUP_SIZE}": "native" if has_subgroups else "through shared memory",
         f"groups of {MAX_GROUP_SIZE}": _up_to(features.most_threads, MAX_GROUP_SIZE, "threads"),
@@ -34,15 +33,17 @@ def operations(features: GpuFeatures) -> dict[str, str]:
     }
 
 
-def _floats(native: Native) -> str:
-    if not native:
-        return "in software"
-    ways: dict[str, list[str]] = {"native": [], "fixed up": [], "in software": []}
-    for name, needs in _FLOAT_OPERATIONS.items():
-        ways["in software" if needs not in native else "fixed up" if needs & _FIXED_UP else "native"] += [
-            name
-        ]
-    return "; ".join(f"{', '.join(names)} {way}" for way, names in ways.items() if names)
+def _floats(type_: Type, features: GpuFeatures) -> str:
+    """Each name stands under the slowest way that one of its ops takes."""
+    if not (trusted := trusted_for(type_, features)):
+        return _WAYS[Method.SOFTWARE]
+    methods = {name: {usual_method(op, type_, type_, features) for op in ops} for name, ops in _OPS.items()}
+    methods["convert"] = {usual_method("cast", type_, whole, features) for whole in (I32, I64)}
+    methods["subnormals"] = {Method.NATIVE if Native.SUBNORMALS in trusted else Method.SOFTWARE}
+    names: dict[str, list[str]] = {way: [] for way in _WAYS.values()}
+    for name, taken in methods.items():
+        names[next(way for method, way in reversed(_WAYS.items()) if method in taken)].append(name)
+    return "; ".join(f"{', '.join(listed)} {way}" for way, listed in names.items() if listed)
 
 
 def _up_to(offered: int, promised: int, unit: str) -> str:

@@ -11,14 +11,14 @@ from samebits.passes.core.features import NOTHING_NATIVE, GpuFeatures, Native
 from samebits.passes.floats.software import COMPARISONS
 from samebits.passes.floats.underflow import can_be_met, demands_of
 
-FOR_PROOFS = Native.MULTIPLY | Native.FMA | Native.SIGN | Native.COMPARE  # in `fixups.py`
+_FOR_PROOFS = Native.MULTIPLY | Native.FMA | Native.SIGN | Native.COMPARE  # in `fixups.py`
 _NEEDS = {
     "add": Native.ADD,
     "sub": Native.ADD,
     "mul": Native.MULTIPLY,
     "fma": Native.FMA,
-    "div": Native.DIVIDE | FOR_PROOFS,
-    "sqrt": Native.SQRT | FOR_PROOFS,
+    "div": Native.DIVIDE | _FOR_PROOFS,
+    "sqrt": Native.SQRT | _FOR_PROOFS,
     "round": Native.ROUND,
     **dict.fromkeys(("floor", "ceil", "trunc"), Native.TRUNCATE),
     **dict.fromkeys(COMPARISONS, Native.COMPARE),
@@ -48,14 +48,19 @@ def needs_of(op: str, operand: Type, result: Type) -> tuple[Type, Native] | None
     return real, Native.CONVERT_64 if whole.bits == 64 else Native.CONVERT
 
 
-def method_of(apply: Apply, features: GpuFeatures) -> Method | None:
-    operand, result = apply.args[0].type, apply.result.type
-    if not (needs := needs_of(apply.op, operand, result)):
+def usual_method(op: str, operand: Type, result: Type, features: GpuFeatures) -> Method | None:
+    """For numbers that are far from subnormal."""
+    if not (needs := needs_of(op, operand, result)):
         return None
     if needs[1] not in trusted_for(needs[0], features):
         return Method.SOFTWARE
-    if apply.op in ("div", "sqrt"):
-        return Method.FIXED_UP
+    return Method.FIXED_UP if op in ("div", "sqrt") else Method.NATIVE
+
+
+def method_of(apply: Apply, features: GpuFeatures) -> Method | None:
+    operand, result = apply.args[0].type, apply.result.type
+    if (method := usual_method(apply.op, operand, result, features)) is not Method.NATIVE:
+        return method
     if all(
         Native.SUBNORMALS in trusted_for(type_, features) for type_ in (operand, result) if type_.is_float
     ):
