@@ -79,7 +79,7 @@ class CudaDevice(Accelerator):
         if self._queue is None:
             from samebits.backends.cuda.queue import Queue
 
-            driver.refuse_if_forked()
+            driver.forks.refuse_child()
             with self._starting:
                 has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
                 self._queue = self._queue or Queue(self.ordinal, has_pools=has_pools)
@@ -142,7 +142,7 @@ class CudaDevice(Accelerator):
         return loaded
 
     def synchronize(self) -> None:
-        if self._queue and not driver.forked:  # a forked child has queued nothing
+        if self._queue and not driver.forks.is_child:  # a forked child has queued nothing
             self._queue.synchronize()
 
     def reserved(self) -> Lock:

@@ -6,7 +6,7 @@ import ctypes
 import functools
 from typing import Any
 
-from samebits import system
+from samebits.backends.gpu.forks import ForkGuard
 from samebits.errors import DeviceError
 from samebits.source import caller_span
 
@@ -16,22 +16,7 @@ OTHER_DEVICE = 'use device="cpu", which gives the same bits'
 _ILLEGAL_ACCESSES = (700, 716, 717)  # an illegal address, a misaligned one, one in the wrong space
 _OLDEST_VERSION = (12, 0)
 
-# Whether this process was forked from one that had started CUDA, which leaves the driver unusable.
-forked = False
-
-
-def _note_fork() -> None:
-    global forked
-    forked = True
-
-
-def refuse_if_forked() -> None:
-    if forked:
-        raise DeviceError(
-            "CUDA cannot be used in a process that was forked after CUDA had started",
-            caller_span(),
-            'start workers with multiprocessing.get_context("spawn")',
-        )
+forks = ForkGuard("CUDA")
 
 
 @functools.cache
@@ -51,7 +36,7 @@ def api() -> Any:
     if status:
         fix = f'check `nvidia-smi` and CUDA_VISIBLE_DEVICES, start workers with "spawn", or {OTHER_DEVICE}'
         raise DeviceError(f"no CUDA GPU is usable: the driver says {status.name}", caller_span(), fix)
-    system.at_fork(after_in_child=_note_fork)
+    forks.start()
     if (found := version(driver)) < _OLDEST_VERSION:
         why = f"no CUDA GPU is usable: the driver is for CUDA {found[0]}.{found[1]}, not 12.0 or later"
         raise DeviceError(why, caller_span(), f"update NVIDIA's driver, or {OTHER_DEVICE}")
@@ -78,13 +63,13 @@ def checked(outcome: tuple[Any, ...]) -> Any:
 
 
 def device_count() -> int:
-    refuse_if_forked()
+    forks.refuse_child()
     return int(checked(api().cuDeviceGetCount()))
 
 
 def ordinal_at(address: int) -> int:
     """The number of the GPU that an address belongs to."""
-    refuse_if_forked()
+    forks.refuse_child()
     attribute, ordinal = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, ctypes.c_int()
     if status := _pointer_query()(ctypes.byref(ordinal), int(attribute), address):
         said = api().CUresult(status).name
@@ -116,7 +101,7 @@ class Context:
 
     def attempt(self, function: Any, *args: Any) -> Any:
         """Call the driver with this context current, leaving other libraries' current device as it was."""
-        refuse_if_forked()
+        forks.refuse_child()
         previous = checked(self.api.cuCtxGetCurrent())
         if int(previous) == self._address:
             return function(*args)

@@ -26,8 +26,8 @@ class MemoryPool(GpuPool):
         self._spares: list[list[int]] = [[] for _ in range(_MOST_SPARE_BYTES.bit_length())]
 
     def block(self, device: Accelerator, nbytes: int) -> CudaMemory:
-        if driver.forked:
-            driver.refuse_if_forked()
+        if driver.forks.is_child:
+            driver.forks.refuse_child()
         if nbytes > _MOST_SPARE_BYTES:
             return CudaMemory(device, self.allocate(nbytes), self)
         bits = (nbytes - 1).bit_length()
@@ -176,7 +176,7 @@ class CudaMemory(Memory):
         self._spares = spares
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:  # globals may be gone by then
-        if is_finalizing() or driver.forked:
+        if is_finalizing() or driver.forks.is_child:
             return
         if self._spares is not None and len(self._spares) < _MOST_SPARES and not self.was_lent:
             self._spares.append(self.address)

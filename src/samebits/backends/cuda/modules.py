@@ -39,6 +39,6 @@ class Function:
 
 
 def _unload(queue: Queue, module: Any) -> None:
-    if not driver.forked:
+    if not driver.forks.is_child:
         queue.pool.drain()  # a launch of it may still be queued
         queue.context.attempt(queue.api.cuModuleUnload, module)

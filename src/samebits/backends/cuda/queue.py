@@ -61,7 +61,7 @@ class Queue(GpuQueue):
         is_large = memory.work_bytes + memory.ledgers.nbytes > MOST_KEPT_BYTES
 
         def run(values: Sequence[Any], origin: Origin) -> None:
-            driver.refuse_if_forked()
+            driver.forks.refuse_child()
             with self._lock:
                 if is_large:
                     self._scratch.idle.begin()
@@ -91,8 +91,8 @@ class Queue(GpuQueue):
         parameters, size = self._parameters, self._parameter_bytes
 
         def run(values: Sequence[Any], origin: Origin) -> None:
-            if driver.forked:
-                driver.refuse_if_forked()
+            if driver.forks.is_child:
+                driver.forks.refuse_child()
             with self._lock:
                 packed = pack(self.record, self.admit(can_fault, blame, origin), values)
                 for call, suffix in calls:
@@ -116,7 +116,7 @@ class Queue(GpuQueue):
 
     def order(self, first: int, second: int) -> None:
         """Make the second stream wait for the work that is queued on the first so far."""
-        driver.refuse_if_forked()
+        driver.forks.refuse_child()
         with self._lock:
             self.context.call(self.api.cuEventRecord, self._event, self.api.CUstream(first))
             self.context.call(self.api.cuStreamWaitEvent, self.api.CUstream(second), self._event, 0)
@@ -133,5 +133,5 @@ class Queue(GpuQueue):
         self.pool.zero(self.record, fault_record.RECORD_BYTES)
 
     def _raise_last_fault(self) -> None:
-        if not driver.forked and self.may_have_faulted:
+        if not driver.forks.is_child and self.may_have_faulted:
             self.synchronize()

@@ -107,7 +107,7 @@ class CudaReplay:
             self._reserve_scratch()
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
-        driver.refuse_if_forked()
+        driver.forks.refuse_child()
         if not self._idle:
             self._run(values, times, start, origin)
             return
@@ -380,5 +380,5 @@ class _StepBlame:
 
 
 def _destroy(graphs: dict[int, ExecutableGraph]) -> None:
-    while graphs and not driver.forked:
+    while graphs and not driver.forks.is_child:
         graphs.popitem()[1].destroy()

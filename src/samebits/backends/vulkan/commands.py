@@ -87,7 +87,7 @@ class Commands(Encoder):
     def submit(self) -> int:
         """The number of the batch that ends all commands so far."""
         if self._open:
-            driver.refuse_if_forked()
+            driver.forks.refuse_child()
             self._submission.pCommandBuffers = self._buffers + self.submitted % _BATCHES
             self._count[0] = self.submitted + 1
             ending = self._lib.vkEndCommandBuffer, self._open
@@ -102,7 +102,7 @@ class Commands(Encoder):
     def wait_for(self, batch: int) -> None:
         if batch <= self._ended:
             return
-        driver.refuse_if_forked()
+        driver.forks.refuse_child()
         self._count[0], start = batch, time.perf_counter()
         patience = 0
         while (status := self._lib.vkWaitSemaphores(self._device, self._waiting, patience)) == driver.TIMEOUT:

@@ -73,7 +73,7 @@ class VulkanDevice(Accelerator):
     @property
     def queue(self) -> Queue:
         """Made on first use, because a logical device takes time and GPU memory."""
-        driver.refuse_if_forked()
+        driver.forks.refuse_child()
         if self._queue is None:
             from samebits.backends.vulkan.queue import Queue
 
@@ -137,7 +137,7 @@ class VulkanDevice(Accelerator):
         return VulkanReplay(self, script)
 
     def synchronize(self) -> None:
-        if self._queue and not driver.forked:  # a forked child has queued nothing
+        if self._queue and not driver.forks.is_child:  # a forked child has queued nothing
             self._queue.synchronize()
 
     def reserved(self) -> Lock:
@@ -171,7 +171,7 @@ def _has_cuda() -> bool:
 
 
 def _physical_devices() -> list[PhysicalDevice]:
-    driver.refuse_if_forked()
+    driver.forks.refuse_child()
     driver.instance()  # a machine without a driver imports no more
     from samebits.backends.vulkan.physical import physical_devices
 

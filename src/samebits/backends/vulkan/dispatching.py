@@ -94,8 +94,8 @@ class Dispatcher:
         return not (self.compiled.most_sweeps and self._pace.is_short(values, self._commands.stalls))
 
     def launch(self, blame: Blame, values: Sequence[Any], origin: Origin) -> None:
-        if driver.forked:
-            driver.refuse_if_forked()
+        if driver.forks.is_child:
+            driver.forks.refuse_child()
         with self._queue.reserved():
             self.run(values, self._queue.admit(self.compiled.can_fault, blame, origin))
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from samebits import system
+from samebits.backends.gpu.forks import ForkGuard
 from samebits.errors import DeviceError
 from samebits.source import caller_span
 
@@ -24,24 +25,7 @@ _DEVICE_LOST, _NO_DRIVER = -4, -9
 
 _PORTABILITY = "VK_KHR_portability_enumeration"
 
-# Whether this process was forked from one that had started Vulkan, whose drivers' threads it lacks.
-forked = False
-
-
-def _note_fork() -> None:
-    """A driver's own clean-up must not run in the child, where NVIDIA's destroys the parent's device."""
-    global forked
-    forked = True
-    system.skip_exit_handlers()
-
-
-def refuse_if_forked() -> None:
-    if forked:
-        raise DeviceError(
-            "Vulkan cannot be used in a process that was forked after Vulkan had started",
-            caller_span(),
-            'start workers with multiprocessing.get_context("spawn")',
-        )
+forks = ForkGuard("Vulkan")
 
 
 @functools.cache
@@ -84,7 +68,9 @@ def instance() -> Any:
     if status:
         raise _no_driver("no driver was found" if status == _NO_DRIVER else f"it says {_name_of(status)}")
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(vk.lib))  # or Python would unload the loader as it ends
-    system.at_fork(after_in_child=_note_fork)
+    forks.start()
+    # In a child, NVIDIA's own clean-up would destroy the parent's device.
+    system.at_fork(after_in_child=system.skip_exit_handlers)
     return handle[0]
 
 

@@ -192,5 +192,5 @@ class VulkanMemory(Memory):
         self.device, self.address, self._pool = device, address, pool
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:  # globals may be gone by then
-        if not (is_finalizing() or driver.forked):
+        if not (is_finalizing() or driver.forks.is_child):
             self._pool.free(self.address)

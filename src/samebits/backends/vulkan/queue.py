@@ -119,7 +119,7 @@ class Queue(GpuQueue):
 
     def _finish(self) -> None:
         """A driver can crash if it is unloaded while it works."""
-        if not driver.forked:
+        if not driver.forks.is_child:
             self.synchronize()
 
 

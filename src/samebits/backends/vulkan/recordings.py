@@ -52,5 +52,5 @@ class Recording(Encoder):
 
 
 def _free(queue: Queue, addresses: list[int]) -> None:
-    while addresses and not driver.forked:
+    while addresses and not driver.forks.is_child:
         queue.pool.free(addresses.pop())

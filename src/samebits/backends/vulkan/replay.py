@@ -58,7 +58,7 @@ class VulkanReplay:
             self._whole = self._sequence(nodes)
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
-        driver.refuse_if_forked()
+        driver.forks.refuse_child()
         given = [*values, self._clocks.address if self._clocks else 0]
         with self._queue.reserved():
             if self._looks_for_faults:
