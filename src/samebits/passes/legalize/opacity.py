@@ -9,32 +9,41 @@ instruction.
     u32(u64(x))             saturates at 32 bits, and does not wrap     u32(opaque(u64(x)))
     (k64 << 3) < 1          is compared as if it were unsigned          ... < opaque(1)
     1 if x < 1 else x       becomes a maximum, with another NaN         1 if x < opaque(1) else x
-    a[j & 1]                reads a[1], in one fuzzed kernel            a[opaque(j & 1)]
+    (j64 & 1) * k64         may be k64 for every j64                    opaque(j64 & 1) * k64
 
-It has also run the graph searches wrongly, in several blocks, unless the number of the sweep was hidden. The
-cause of that is not known.
+The last becomes a choice between 0 and `k64`, by a comparison with a zero whose high word the driver never
+sets. An index is a factor too, since its address is a product with a stride.
 """
 
 from __future__ import annotations
 
-from samebits.ir.nodes import Apply, Body, Const, Query, Statement, Value
-from samebits.ir.types import I32, I64, U32, U64
+from dataclasses import replace
+
+from samebits.ir.nodes import Access, Apply, Body, Const, Space, Statement, Value
+from samebits.ir.types import I64, U32, U64
+from samebits.passes.analysis.ranges import Ranges
 from samebits.passes.core.rewriter import Rewriter
 
 
 def hide_from_driver(body: Body) -> Body:
-    return _Hiding().rewrite(body)
+    return _Hiding(Ranges(body)).rewrite(body)
 
 
 class _Hiding(Rewriter):
+    def __init__(self, ranges: Ranges) -> None:
+        super().__init__()
+        self._ranges = ranges
+
     def _hidden(self, value: Value) -> Value:
         return self.b.apply("opaque", (value,), value.type)
+
+    def _factor(self, old: Value) -> Value:
+        is_one_bit = self._ranges.of(old) == (0, 1)
+        return self._hidden(self.value(old)) if is_one_bit else self.value(old)
 
     def statement(self, statement: Statement) -> None:
         b = self.b
         match statement:
-            case Query(name="sweep", result=result):
-                self.bound[result] = self._hidden(b.query("sweep"))
             case Apply(op="cast", args=(old,), result=result) if (
                 old.type in (U32, U64) and result.type.is_float
             ):
@@ -42,18 +51,15 @@ class _Hiding(Rewriter):
             case Apply(op="cast", args=(old,), result=result) if old.type.is_float and result.type.is_integer:
                 whole = b.cast(self.value(old), result.type)
                 self.bound[result] = self._hidden(whole) if result.type.bits >= 32 else whole
-            case Apply(op="and", args=args, result=result) if _is_parity(statement):
-                self.bound[result] = self._hidden(b.op("and", *self.values(args)))
+            case Apply(op="mul", args=args, result=result) if result.type in (I64, U64):
+                self.bound[result] = b.op("mul", *map(self._factor, args))
+            case Access(buffer=buffer, index=index) if buffer.space is Space.GLOBAL:
+                self.copy(replace(statement, index=tuple(map(self._factor, index))))
             case Apply(op=op, args=args, result=result) if _is_prone(statement):
                 hidden = (self._hidden(arg) if isinstance(arg, Const) else arg for arg in self.values(args))
                 self.bound[result] = b.op(op, *hidden)
             case _:
                 self.copy(statement)
-
-
-def _is_parity(apply: Apply) -> bool:
-    is_index = apply.result.type in (I32, I64)
-    return is_index and any(isinstance(arg, Const) and arg.integer == 1 for arg in apply.args)
 
 
 def _is_prone(apply: Apply) -> bool:
