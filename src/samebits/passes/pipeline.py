@@ -34,6 +34,7 @@ from samebits.passes.gpu.cooperative import lower_persistent
 from samebits.passes.gpu.fault_reports import defer_fault_reports
 from samebits.passes.gpu.lane_unrolling import unroll_lanes
 from samebits.passes.gpu.lockstep import keep_in_lockstep
+from samebits.passes.gpu.opacity import hide_from_driver
 from samebits.passes.gpu.resumable import lower_resumable
 from samebits.passes.gpu.spilling import spill_shared
 from samebits.passes.gpu.subgroups import lower_subgroups
@@ -59,7 +60,6 @@ from samebits.passes.legalize.f16_lowering import lower_f16
 from samebits.passes.legalize.float_atomics import expand_float_atomics
 from samebits.passes.legalize.float_remainder import lower_float_remainders
 from samebits.passes.legalize.group_collectives import lower_group_collectives
-from samebits.passes.legalize.opacity import hide_from_driver
 from samebits.passes.legalize.specialize import end_absent_threads, specialize
 from samebits.passes.optimize.invariant_rows import hoist_invariant_rows
 from samebits.passes.optimize.load_reuse import reuse_loads
