@@ -148,6 +148,34 @@ def test_where_the_runs_end_changes_no_bit(monkeypatch):
     assert sb.fingerprint(solve().y) == sb.fingerprint(whole.y)
 
 
+def test_a_warm_solve_notices_every_change_and_shares_nothing():
+    rates, times, atol = np.array([1.0, 2.0]), np.array([0.5, 1.0]), np.full(2, 1e-9)
+
+    def rhs(t, y, params, forcing):
+        return -params["k"] * rates * y
+
+    def solved(k=1.0, **options):
+        found = sb.ode.solve(model, (0, 1), t_eval=times, atol=atol, **options)
+        assert np.allclose(
+            found.y, model.y0 * np.exp(-k * rates * times[:, None]), rtol=0, atol=100 * atol[0] + 1e-5
+        )
+        return found
+
+    model = sb.ode.Model(rhs, np.ones(2), {"k": 1.0}, device="cpu")
+    cold, warm = solved(), solved()
+    assert np.array_equal(cold.y, warm.y) and cold.steps == warm.steps
+    warm.t[...] = warm.y[...] = 7
+    assert np.array_equal(solved().y, cold.y)
+    for array in rates, times, model.y0:
+        array[0] /= 2
+        solved()
+    solved(3.0, params={"k": 3.0})
+    steps, atol[...] = solved().steps, 1e-3
+    assert solved().steps < steps
+    model.set_params(k=2.0)
+    solved(2.0)
+
+
 def test_device_arrays_stay_on_the_device_and_y0_is_left_alone(device):
     start = sb.full(3, 2.0, device=device)
     solution = sb.ode.solve(member(device, np.float32, a=1), (0, 1), "rk4", dt=0.125, y0=start)

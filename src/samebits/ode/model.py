@@ -174,12 +174,12 @@ class Model:
         self._layout.check_flat(flat.shape, flat.shape)
         return flat
 
-    def _starting_state(self, y0: Any) -> tuple[Fields, bool]:
-        """New fields on the device, and whether results are to be NumPy's."""
-        layout = self._layout
-        fields = layout.fields_in(self.y0 if y0 is None else y0, "`y0`")
-        copies = tuple(asarray(field, layout.dtype, device=self.device, copy=True) for field in fields)
-        return copies, self._gives_numpy if y0 is None else _is_numpys(list(fields_of(y0).values()))
+    def _starting_state(self, y0: Any) -> tuple[list[Any], bool]:
+        """A view of each field, and whether results are to be NumPy's."""
+        if y0 is None:
+            return self._layout.fields_in(self.y0, "`y0`"), self._gives_numpy
+        gives_numpy = type(y0) is np.ndarray or _is_numpys(list(fields_of(y0).values()))
+        return self._layout.fields_in(y0, "`y0`"), gives_numpy
 
 
 def _time(t: Any) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,6 @@ from samebits.ode.methods.method import Fields, Method, Tolerance
 from samebits.ode.methods.rosenbrock import RODAS4
 from samebits.ode.methods.runge_kutta import DOPRI5, RK4
 from samebits.ode.state import Layout, refuse
-from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.tracing.core.state import Known, builder, current
 from samebits.tracing.core.tracer import Tracer, is_traced, lift
@@ -27,8 +26,6 @@ from samebits.tracing.core.tracer import Tracer, is_traced, lift
 METHODS: dict[str, Method] = {method.name: method for method in (DOPRI5, RK4, RODAS4)}
 NUMBERS = "span", "rtol", "atol", "t_eval", "dt", "max_step", "max_steps"
 
-_CHECKED: BoundedCache[tuple[Demands, Any, Any]] = BoundedCache(64)
-_PLAIN, _MOST_SPELLED = {int, float, type(None)}, 1024
 _DEFAULT_MAX_STEPS = 1_000_000
 _ROUNDING = 4 * 2.0**-52  # of a time that was computed, relative to the span's larger end
 
@@ -96,22 +93,6 @@ def demands_of(
     if max_steps is None:
         return demands, first_size, _DEFAULT_MAX_STEPS if method.is_adaptive else math.inf
     return demands, first_size, _positive("max_steps", numbers("max_steps", max_steps, 0))
-
-
-def known_demands(method: Method, layout: Layout, events: Fields, **given: Any) -> tuple[Demands, Any, Any]:
-    """`demands_of`, outside a trace. The checks take as long as many small steps, so none is repeated."""
-    key = method, layout, *map(_spelling, given.values())
-    if events or None in key:
-        return demands_of(method, layout, events, **given)
-    return _CHECKED.get(key) or _CHECKED.put(key, demands_of(method, layout, events, **given))
-
-
-def _spelling(value: Any) -> Hashable:
-    """None unless it is a number, or a few of those."""
-    if type(value) is np.ndarray and value.dtype == np.float64 and value.size <= _MOST_SPELLED:
-        return value.shape, value.tobytes()
-    items = value if type(value) in (tuple, list) else [value]
-    return repr(value) if len(items) <= _MOST_SPELLED and _PLAIN.issuperset(map(type, items)) else None
 
 
 def output_of(method: Method, layout: Layout, demands: Demands) -> Output:
@@ -216,10 +197,15 @@ def events_in(events: Any) -> Fields:
     return () if events is None else tuple(events) if isinstance(events, list | tuple) else (events,)
 
 
+def attributes_of(functions: Fields) -> list[Any]:
+    """The direction and the `terminal` of each event function."""
+    return [(getattr(each, "direction", None), getattr(each, "terminal", None)) for each in functions]
+
+
 def _triggers(functions: Fields) -> Triggers:
     directions, limits = [], []
-    for number, function in enumerate(functions):
-        direction, terminal = (_fixed(getattr(function, name, None)) for name in ("direction", "terminal"))
+    for number, attributes in enumerate(attributes_of(functions)):
+        direction, terminal = map(_fixed, attributes)
         direction = numbers(f"events[{number}].direction", direction, 0)
         if np.isnan(direction):
             raise refuse(f"events[{number}].direction is NaN", "set it to -1, 0 or 1")

@@ -10,14 +10,17 @@ import numpy as np
 
 from samebits.locking import cached_property
 from samebits.ode import options
-from samebits.ode.integration.loops import SolverLoop, Work, observed_along
+from samebits.ode.integration.loops import loop_of, observed_along
 from samebits.ode.integration.progress import Report
-from samebits.ode.integration.running import Run
+from samebits.ode.integration.running import Run, Start
+from samebits.ode.methods.method import Fields, Method
 from samebits.ode.model import Model
+from samebits.ode.spelling import spelling
 from samebits.ode.state import refuse
-from samebits.runtime.creation import asarray
+from samebits.runtime.dispatch.cache import BoundedCache
 
 _RESULTS = "t", "y", "steps", "rejected", "t_events", "y_events"
+_STARTS: BoundedCache[Start] = BoundedCache(64)
 
 
 class Solution:
@@ -93,40 +96,27 @@ def solve(
     """
     if not isinstance(model, Model):
         raise refuse(f"`model` is a `{type(model).__name__}`", "pass sb.ode.Model(rhs, y0)")
-    chosen, layout, device = options.method_named(method), model._layout, model.device
-    functions = options.events_in(events)
-    numbers = model._defaults.filled(
-        chosen, span=span, rtol=rtol, atol=atol, t_eval=t_eval, dt=dt, max_step=max_step, max_steps=max_steps
-    )
-    demands, first_size, most_steps = options.known_demands(chosen, layout, functions, **numbers)
+    chosen, layout, functions = options.method_named(method), model._layout, options.events_in(events)
+    start = _start_of(model, chosen, functions, (span, rtol, atol, t_eval, dt, max_step, max_steps))
     y, gives_numpy = model._starting_state(y0)
-
     setting = model._setting
     if params is not None or forcing is not None:
         setting = setting.changed(options.changes("params", params), options.changes("forcing", forcing))
-    function, extras = setting.snapshot("rhs", model._function, order=chosen.derivatives)
-    chosen = setting.planned(chosen, function, extras)
-    work = Work(
-        setting.bound(function, extras),
-        None if after_step is None else setting.bound(*setting.snapshot("after_step", after_step)),
-        setting.bound(*setting.snapshot("events", *functions)) if functions else None,
-    )
-    absolute = tuple(asarray(a, device=device) if a.ndim else a for a in demands.tolerance.absolute)
-    demands = demands._replace(tolerance=demands.tolerance._replace(absolute=absolute))
-    loop = SolverLoop(setting, chosen, options.output_of(chosen, layout, demands), work)
-    run = Run(loop, demands, y, first_size, gives_numpy=gives_numpy)
-    run.finish(most_steps, progress)
+    loop = loop_of(setting, chosen, start.output, model._function, after_step, functions)
+    function, extras = loop.rhs, loop.extras
+    run = Run(loop, start, y, gives_numpy=gives_numpy)
+    run.finish(progress)
 
     times, fields = run.outputs()
     times = times if t_eval is None else np.array(t_eval, np.float64)[: len(times)]
     if function.scratch:  # it ends as a last call would leave it
-        model.rhs(run.summary.slowest, layout.join([field.numpy() for field in y]))
+        model.rhs(run.summary.slowest, layout.join(run.state()))
     observe: Callable[[], dict[str, Any]] = dict
     if function.observed:  # the user may change the solution's arrays before asking for these
         own = [array.copy() for array in (run.times_of_states(times), *fields)]
         observe = functools.partial(observed_along, setting, function, extras, own[0], tuple(own[1:]))
     steps, rejected = run.counts()
-    found = run.events()
+    found = run.events() if functions else []
     return Solution(
         observe,
         t=times,
@@ -136,3 +126,17 @@ def solve(
         t_events=None if events is None else [each[0] for each in found],
         y_events=None if events is None else [layout.nest(each[1:]) for each in found],
     )
+
+
+def _start_of(model: Model, method: Method, events: Fields, numbers: Fields) -> Start:
+    """The checks of the options take as long as many small steps, so none is repeated."""
+    layout, spelled = (
+        model._layout,
+        spelling((*numbers, *options.attributes_of(events)) if events else numbers),
+    )
+    if start := _STARTS.get(key := (layout, model._defaults, method, spelled)):
+        return start
+    given = model._defaults.filled(method, **dict(zip(options.NUMBERS, numbers, strict=True)))
+    demands, first_size, most_steps = options.demands_of(method, layout, events, **given)
+    start = Start.of(layout, options.output_of(method, layout, demands), demands, first_size, most_steps)
+    return start if spelled is None else _STARTS.put(key, start)

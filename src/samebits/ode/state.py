@@ -99,6 +99,8 @@ class Layout:
         """Views of the fields along the last axis, which has all systems or else one."""
         if self.is_packed and self.systems and is_whole:
             return [flat.reshape(*flat.shape[:-1], *self.shapes[0], *self.systems).mT]
+        if self.shapes == [flat.shape[-1:]] and not (self.systems and is_whole):
+            return [flat[...]]
         shapes = [self.systems + shape for shape in self.shapes] if is_whole else self.shapes
         starts = [0, *accumulate(map(math.prod, shapes))]
         places = zip(starts, starts[1:], shapes, strict=False)
@@ -148,6 +150,8 @@ class Layout:
 
     def fields_in(self, state: Any, what: str) -> list[Any]:
         """Of a whole state, which is flat or arranged like y."""
+        if type(state) is np.ndarray and state.dtype == self.dtype and state.shape == (self.size,):
+            return self.split(state)
         if not isinstance(state, Mapping) and (flat := array_of(state, what)).shape == (self.size,):
             fields = self.split(flat)
         else:

@@ -284,6 +284,10 @@ class WarmCall:
             self._farewell()
         return present(results, leaves, reached)
 
+    def repeat(self, values: list[Any], origin: Origin) -> None:
+        """`run` on the host, for a native function that only updates arrays which are known to lie apart."""
+        self._run(values if self._inputs is None else self._inputs(values), origin)
+
     def _may_overlap(self, values: list[Any], a: int, b: int) -> bool:
         one, other = values[a], values[b]
         if type(one) is not int or type(other) is not int:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.backends.protocol import Device, Origin
+from samebits.introspection.keys import constant_key
 from samebits.ode.integration.events import Events, Triggers, Watch
 from samebits.ode.integration.progress import Pace
 from samebits.ode.integration.sensitivity import is_differentiated
@@ -16,9 +18,13 @@ from samebits.ode.methods.method import Fields, Method, RightHandSide, Tolerance
 from samebits.ode.rhs.setting import ModelSetting
 from samebits.ode.rhs.staging import StagedFunction, mapped
 from samebits.runtime.array import Array
+from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.tape.ir.nodes import Tape
 from samebits.tracing import loop, sweep
 from samebits.tracing.function import Jit
+from samebits.tracing.running import WarmCall
+
+_MOST_FORMS = 64
 
 
 class Work(NamedTuple):
@@ -65,28 +71,107 @@ def integrator_of(
     )
 
 
+class Orders(NamedTuple):
+    """Demands, made ready for many calls. Solves of one `form` lay out all their arrays alike.
+
+    It is None unless those arrays are NumPy's. `values` are the leaves of the demands before `wanted`.
+    """
+
+    demands: Demands
+    form: Hashable = None
+    values: Fields = ()
+
+    @classmethod
+    def on_host(cls, demands: Demands, *rows: int) -> Orders:
+        """`rows` are those of the outputs and of the events' log."""
+        course, (relative, absolute, _), triggers, _ = demands
+        values = *course, relative, *absolute, *triggers.directions, *triggers.limits
+        return cls(demands, (*rows, *((each.shape, each.strides) for each in absolute)), values)
+
+
+class _Entry:
+    """A jitted function of the loop, and its warm call for each form of orders.
+
+    The solver owns all the arrays, so a warm call needs neither their summary nor a test for overlaps.
+    """
+
+    def __init__(self, function: Callable[..., None], device: Device) -> None:
+        self._jitted = Jit(function, device, native=True)
+        self.warm: BoundedCache[WarmCall | None] = BoundedCache(_MOST_FORMS)
+
+    def call(self, form: Hashable, arguments: Fields, origin: Origin) -> None:
+        self._jitted._call(arguments, origin)
+        if form is not None:
+            self.warm.put(form, self._jitted._warm_call(*arguments))
+
+
 class SolverLoop:
     """An `Integrator`, called from the host. Its code is kept with the user's functions, for later solves."""
 
-    def __init__(self, setting: ModelSetting, method: Method, output: Output, work: Work) -> None:
-        self.layout, self.device, self.method, self.output = setting.layout, setting.device, method, output
-        self.work, self._operands = work, work.map(lambda bound: bound.operands)
-        parts = work.map(lambda bound: bound.part)
+    def __init__(self, setting: ModelSetting, method: Method, output: Output, functions: Work) -> None:
+        """`functions` has a tuple for each role."""
+        self.layout, self.device, self.output = setting.layout, setting.device, output
+        self.rhs, self.extras = setting.snapshot("rhs", *functions.derivative, order=method.derivatives)
+        self.method = method = setting.planned(method, self.rhs, self.extras)
+        pairs = zip(("after_step", "events"), functions[1:], strict=True)
+        staged = Work(
+            (self.rhs, self.extras), *(each and setting.snapshot(role, *each) for role, each in pairs)
+        )
+        self.work = staged.map(lambda each: setting.bound(*each))
+        self._stamps = [(each[0], each[0].stamp()) for each in staged if each]
+        self._operands, parts = (
+            self.work.map(lambda each: each.operands),
+            self.work.map(lambda each: each.part),
+        )
+        self._values = [value for operands in self._operands if operands for value in operands]
         owner = next(part for part in reversed(parts) if part)
         key = method, output, *(None if part is owner else part for part in parts)
         if key not in owner.compiled:
             code = partial(_on_device, method, output, parts)
-            jitted = (Jit(partial(code, action), native=True) for action in (_begin, _run))
+            jitted = (_Entry(partial(code, action), self.device) for action in (_begin, _run))
             owner.compiled[key] = *jitted, Pace()
         self._begin, self._run, self.pace = owner.compiled[key]
 
-    def begin(self, demands: Demands, now: Progress) -> None:
-        """It needs neither the outputs nor their times."""
-        now = now._replace(log=None, times=None, outputs=())
-        self._begin(self._operands, demands._replace(wanted=None), now, None, device=self.device)
+    @property
+    def can_be_kept(self) -> bool:
+        return all(stamp is not None for _, stamp in self._stamps)
 
-    def run(self, demands: Demands, now: Progress, most_attempts: int) -> None:
-        self._run(self._operands, demands, now, np.int64(most_attempts), device=self.device)
+    def holds(self) -> bool:
+        """Whether the user's functions would now give the same loop."""
+        return all(function.stamp() == stamp for function, stamp in self._stamps)
+
+    def begin(self, orders: Orders, now: Progress, origin: Origin) -> None:
+        """It needs neither the outputs nor their times."""
+        if warm := self._begin.warm.get(orders.form):
+            changing = now.clock, *now.y, *now.slope, *(now.watch or ())
+            warm.repeat([*self._values, *orders.values, *changing], origin)
+            return
+        demands, now = orders.demands._replace(wanted=None), now._replace(log=None, times=None, outputs=())
+        self._begin.call(orders.form, (self._operands, demands, now, None), origin)
+
+    def run(self, orders: Orders, now: Progress, most_attempts: int, origin: Origin) -> None:
+        if warm := self._run.warm.get(orders.form):
+            arrays = [
+                each for each in (orders.demands.wanted, now.clock, *_arrays_of(now)) if each is not None
+            ]
+            warm.repeat([*self._values, *orders.values, *arrays, most_attempts], origin)
+            return
+        self._run.call(orders.form, (self._operands, orders.demands, now, np.int64(most_attempts)), origin)
+
+
+def loop_of(
+    setting: ModelSetting, method: Method, output: Output, rhs: Any, after_step: Any, events: Fields
+) -> SolverLoop:
+    """That of an earlier solve, if it still holds."""
+    key = method, output, (after_step is not None or events) and constant_key((after_step, *events))
+    loop: SolverLoop | None = setting.loops.get(key)
+    if loop and loop.holds():
+        return loop
+    functions = Work((rhs,), None if after_step is None else (after_step,), events or None)
+    loop = SolverLoop(setting, method, output, functions)
+    if loop.can_be_kept:
+        setting.loops.put(key, loop)
+    return loop
 
 
 def _begin(integrator: Integrator, now: Progress, _: None) -> Progress:

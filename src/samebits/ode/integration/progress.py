@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 Report = Callable[[float, float], object]  # takes the fraction that is done, and the time
@@ -22,17 +21,25 @@ class Pace:
     attempts = 4
 
 
-class Pacer(ExitStack):
+class Pacer:
     """`attempts` is how many steps the next run should try. Where the runs end changes no result."""
 
     def __init__(self, progress: bool | Report, pace: Pace) -> None:
-        super().__init__()
         self.attempts = pace.attempts
         self._progress, self._pace = progress, pace
         self._start = self._last = time.monotonic()
         self._bar: Any = None
 
+    def __enter__(self) -> Pacer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar and not self._bar.disable:
+            self._bar.stop()
+
     def report(self, attempts: int, fraction: float, t: float) -> None:
+        if fraction == 1 and not callable(self._progress):
+            return
         now = time.monotonic()
         growth = _SECONDS_A_RUN / max(now - self._last, _SECONDS_A_RUN / _MOST_GROWTH)
         self.attempts, self._last = max(1, int(attempts * growth)), now
@@ -52,4 +59,6 @@ class Pacer(ExitStack):
         is_seen = console.is_terminal or console.is_jupyter
         bar = Progress(console=console, transient=True, disable=not is_seen, redirect_stdout=False)
         bar.add_task("", total=1)
-        return self.enter_context(bar) if is_seen else bar
+        if is_seen:
+            bar.start()
+        return bar

@@ -16,6 +16,7 @@ from samebits.ode.rhs import values
 from samebits.ode.rhs.staging import StagedFunction, TapeSlice
 from samebits.ode.rhs.tables import ModelTables
 from samebits.ode.state import Layout, refuse
+from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.tracing.function import Jit
 
 _MOST_TRACES = 16
@@ -42,14 +43,11 @@ class ModelSetting:
     ):
         self.layout, self.device, self.params, self.forcing = layout, device, params, forcing
         values.check_systems(forcing, layout)
-        self._form = values.signature_of((params, forcing))
-        self._leaves = [
-            *values.leaves(params, "params").values(),
-            *values.leaves(forcing, "forcing").values(),
-        ]
+        self._form, self._leaves = values.signature_of((params, forcing))
         self._traces: dict[Hashable, StagedFunction] = last._traces if last else {}
         self._of_params: _Results = last._of_params if last and last.params is params else WeakKeyDictionary()
         self._of_forcing: _Results = WeakKeyDictionary()
+        self.loops: BoundedCache[Any] = BoundedCache(_MOST_TRACES)  # of earlier solves
 
     def changed(self, params: Mapping[Any, Any], forcing: Mapping[Any, Any]) -> ModelSetting:
         return ModelSetting(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import reprlib
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, cast
@@ -19,6 +19,7 @@ from samebits.ode.rhs import values
 from samebits.ode.rhs.hoisting import split_through_bodies, with_packed_scalars
 from samebits.ode.rhs.scratch import carries_state
 from samebits.ode.rhs.values import Forcing, Params
+from samebits.ode.spelling import spelling
 from samebits.ode.state import Layout, refuse
 from samebits.runtime.array import view_of
 from samebits.tape.circuits.rolling import roll
@@ -148,6 +149,14 @@ class StagedFunction:
             if at >= len(traced.names)
         }
         self._hoisted: dict[tuple[int, ...], HoistedSlices] = {}
+
+    def stamp(self) -> Hashable:
+        """Equal while the trace holds and captures the same values. None if only `extras` can tell."""
+        traced = self._traced
+        found = traced.recall(self._objects, ()) if traced.recall else ([], ())
+        if found is None or traced.has_effects or self.scratch:
+            return None
+        return spelling(found[0]) if found[0] else ()
 
     def is_plain(self) -> bool:
         """Whether the trace holds, and needs nothing from Python."""

@@ -17,11 +17,13 @@ from samebits.ode.state import Layout, array_of, refuse
 from samebits.runtime.array import is_array
 from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
+from samebits.runtime.launch import HANDLER
 from samebits.source import caller_span
 from samebits.tracing.arguments import form_of, is_dynamic
 from samebits.tracing.core.tracer import WEAK, Tracer, is_traced, lift, node_as
 
 _NOUNS = {"params": "parameter", "forcing": "forcing"}
+_FEW = 512  # elements, which gain nothing from starting at a cache line
 
 
 class MissingValue(LaunchError, KeyError):
@@ -51,6 +53,9 @@ class Forcing(Params):
 
 def resident(value: Any, device: Device, dtype: Any = None, *, copy: bool | None = None) -> Any:
     """An array as calls on the device take it most cheaply."""
+    is_few = type(value) is np.ndarray and value.size < _FEW and dtype is not None and value.dtype == dtype
+    if is_few and copy and device.on_host and not HANDLER.get():
+        return value.copy()
     array = asarray(value, dtype, device=device, copy=copy)
     return np.asarray(array) if device.on_host else array
 
@@ -65,10 +70,11 @@ def leaves(values: Any, group: str) -> dict[str, Any]:
     }
 
 
-def signature_of(values: Any) -> Hashable:
-    """All that a trace depends on."""
+def signature_of(values: Any) -> tuple[Hashable, list[Any]]:
+    """All that a trace depends on, and the `leaves` that it takes."""
     every, structure = trees.flatten(values)
-    return structure, *(form_of(leaf) if is_dynamic(leaf) else ConstArg(leaf) for leaf in every)
+    forms = [form_of(leaf) if is_dynamic(leaf) else ConstArg(leaf) for leaf in every]
+    return (structure, *forms), list(filter(is_dynamic, every))
 
 
 def _refuse_lists_of_numbers(value: Any, name: str) -> None:
