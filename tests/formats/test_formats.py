@@ -64,6 +64,25 @@ def test_a_report_has_all_that_version_1_had(name, monkeypatch):
         assert not [key for key in re.findall(r'"(\w+)":', text) if f"`{key}`" not in LAYOUTS]
 
 
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("nodes", "graph pagerank edges.txt"),
+        ("simulation", "simulate model-1.esm --until 1 --method rk4 --dt 0.25 --rows 3"),
+    ],
+)
+def test_a_table_is_written_as_layout_1_was(name, line, tmp_path, monkeypatch):
+    monkeypatch.chdir(HERE)
+    CliRunner().invoke(app, [*line.split(), "--device", "reference", "--out", str(tmp_path / "again.csv")])
+    assert (tmp_path / "again.csv").read_bytes() == (HERE / f"{name}-1.csv").read_bytes()
+
+
+def test_a_newer_model_is_refused(tmp_path):
+    (path := tmp_path / "newer.esm").write_text((HERE / "model-1.esm").read_text().replace("1.0.0", "2.0.0"))
+    with pytest.raises(sb.FormatError, match=r"2\.0\.0"):
+        sb.ode.read(path)
+
+
 def test_pinned_digests_still_hold():
     value = np.arange(6, dtype=np.float32).reshape(2, 3), {"step": 3, "dt": 0.5}, "é", None
     assert pytest_samebits._read(HERE / "digests-1.json") == {"test_state": sb.fingerprint(*value)}
