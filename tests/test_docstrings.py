@@ -1,4 +1,4 @@
-"""Every public function has a docstring with an example, which takes `np` and `sb` as imported."""
+"""Each public function, class and method has an example in its docstring, with `np` and `sb` imported."""
 
 import doctest
 import inspect
@@ -11,9 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_public_names import NAMES
+from test_public_names import NAMES, result_classes
 
 import samebits as sb
+from samebits.backends.protocol import Device
+from samebits.runtime import methods
 
 # The optional package that an example needs.
 NEEDS = {
@@ -24,35 +26,52 @@ NEEDS = {
 }
 
 
-def public_functions():
+def methods_of(path, kind):
+    """Those that only call NumPy's function of their name say so, and need no example."""
+    for name, value in inspect.getmembers(kind, inspect.isfunction):
+        if not name.startswith("_") and value.__module__ != methods.__name__:
+            yield f"{path}.{name}", value
+
+
+def public_callables():
     for package, names in NAMES.items():
         for name in names.split():
+            path = ".".join(filter(None, ("sb", package, name)))
             value = getattr(getattr(sb, package) if package else sb, name)
-            if callable(value) and not inspect.isclass(value):
-                yield ".".join(filter(None, ("sb", package, name))), value
+            if not inspect.isclass(value):
+                if callable(value):
+                    yield path, value
+            elif value.__module__.startswith("samebits"):
+                yield path, value
+                yield from methods_of(path, value)
+    for name, kind in result_classes():
+        yield from methods_of(name, kind)
+    yield from {"device.describe": Device.describe, "device.synchronize": Device.synchronize}.items()
 
 
-FUNCTIONS = dict(public_functions())
-DISTRIBUTED = [name for name in FUNCTIONS if name.startswith("sb.dist.")]
+CALLABLES = dict(public_callables())
+DISTRIBUTED = [name for name in CALLABLES if name.startswith(("sb.dist.", "distributed."))]
 
 
 def example_of(name):
-    text = inspect.getdoc(FUNCTIONS[name]) or ""
+    text = inspect.getdoc(CALLABLES[name]) or ""
     return doctest.DocTestParser().get_doctest(text, {"np": np, "sb": sb}, name, None, None)
 
 
 def is_explained(name):
-    example, shown = example_of(name), pydoc.render_doc(FUNCTIONS[name], renderer=pydoc.plaintext)
+    example, shown = example_of(name), pydoc.render_doc(CALLABLES[name], renderer=pydoc.plaintext)
+    owner, _, last = name.rpartition(".")
+    use = name if owner == "sb" or owner.removeprefix("sb.") in NAMES else f".{last}("
     return (
         any(step.want for step in example.examples)
-        and any(name in step.source for step in example.examples)
+        and any(use in step.source for step in example.examples)
         and not example.docstring.startswith(">>>")
         and all(line in shown for line in example.docstring.splitlines())
     )
 
 
-def test_help_shows_a_description_and_an_example_that_uses_the_function():
-    assert [name for name in FUNCTIONS if not is_explained(name)] == []
+def test_help_shows_a_description_and_an_example_that_uses_the_name():
+    assert [name for name in CALLABLES if not is_explained(name)] == []
 
 
 def failures_of(name):
@@ -63,7 +82,7 @@ def failures_of(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in DISTRIBUTED])
+@pytest.mark.parametrize("name", [name for name in CALLABLES if name not in DISTRIBUTED])
 def test_the_example_prints_what_it_says(name, tmp_path, monkeypatch):
     if name in NEEDS:
         pytest.importorskip(NEEDS[name])

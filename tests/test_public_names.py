@@ -90,6 +90,12 @@ RESULTS = {
 }
 
 
+def result_classes():
+    for name, path in RESULTS.items():
+        module, _, kind = f"samebits.{path}".rpartition(".")
+        yield name, getattr(import_module(module), kind)
+
+
 def described(name, value):
     if not callable(value) or (inspect.isclass(value) and not value.__module__.startswith("samebits")):
         return name
@@ -137,9 +143,9 @@ def public_api():
             yield described(path, value) if not is_ours or path == "sb.ode.Model" else path
             if is_ours and sb.Error not in value.__bases__:
                 yield from members(path, value)
-    for name, path in RESULTS.items():
-        module, _, kind = f"samebits.{path}".rpartition(".")
-        yield from members(name, getattr(import_module(module), kind))
+    for name, kind in result_classes():
+        yield from members(name, kind)
+    yield described("neighbor_grid.order", import_module("samebits.ops.neighbors.grid").NeighborGrid.order)
     for name in ("describe", "name", "synchronize", "target", "workers"):
         yield described(f"device.{name}", getattr(sb.device("cpu"), name))
     yield from commands("samebits", typer.main.get_command(cli.app))

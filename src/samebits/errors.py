@@ -10,7 +10,16 @@ from samebits.source import Span, caller_span, is_built_in, printable
 
 
 class Error(Exception):
-    """Base of every samebits error. `notes` are other places that matter, each with a caption."""
+    """The base of every samebits error. It has the cause `why`, the place `where` and the remedy `fix`.
+
+    `notes` are other places that matter, each with a caption.
+
+    >>> try:
+    ...     sb.zeros(3).reshape(2, 2)
+    ... except sb.Error as error:
+    ...     print(error.where.line, bool(error.why and error.fix))
+    2 True
+    """
 
     def __init__(
         self, why: str, where: Span | None = None, fix: str = "", notes: Sequence[tuple[str, Span]] = ()
@@ -51,11 +60,25 @@ def _captioned(caption: str, span: Span | None) -> list[str]:
 
 
 class CompileError(Error):
-    """A kernel or helper is not in the kernel language."""
+    """A kernel, a helper or a jitted function uses something that cannot be compiled.
+
+    >>> try:
+    ...     sb.jit(lambda a: np.linalg.eig(a))(np.eye(2))
+    ... except sb.CompileError as error:
+    ...     print("eigh" in error.fix)
+    True
+    """
 
 
 class LaunchError(Error):
-    """A call's arguments or sizes are wrong, or an `assert` in a kernel failed."""
+    """A call's arguments or sizes are wrong, or an `assert` in a kernel failed.
+
+    >>> try:
+    ...     sb.ops.dot(np.ones(2), np.ones(3))
+    ... except sb.LaunchError:
+    ...     print("the lengths differ")
+    the lengths differ
+    """
 
 
 class LaunchValueError(LaunchError, ValueError):
@@ -63,25 +86,72 @@ class LaunchValueError(LaunchError, ValueError):
 
 
 class BoundsError(Error, IndexError):
-    """An index was out of range."""
+    """An index was out of range. It is an `IndexError` too.
+
+    >>> @sb.kernel
+    ... def clear(x):
+    ...     x[sb.global_id()] = 0
+    >>> try:
+    ...     clear.launch(np.ones(3), threads=4)
+    ... except sb.BoundsError:
+    ...     print("one thread too many")
+    one thread too many
+    """
 
 
 class DeviceError(Error):
-    """A device is absent, out of memory, or failed."""
+    """A device is absent, out of memory, or failed.
+
+    >>> try:
+    ...     sb.device("cuda:99")
+    ... except sb.DeviceError:
+    ...     print("no other device stands in")
+    no other device stands in
+    """
 
 
 class CheckError(Error):
-    """The checker found a fault in a launch."""
+    """The checker found a fault in a launch. `report` has its findings.
+
+    >>> @sb.kernel
+    ... def last_wins(x):
+    ...     x[0] = sb.global_id() + 1
+    >>> try:
+    ...     with sb.checking():
+    ...         last_wins.launch(np.zeros(1), threads=2)
+    ... except sb.CheckError as error:
+    ...     print(error.report.findings[0].array)
+    x
+    """
 
     report: Any
 
 
 class FormatError(Error):
-    """A file is malformed."""
+    """A file is malformed, or uses a feature or a version that samebits does not read.
+
+    >>> from pathlib import Path
+    >>> _ = Path("empty.esm").write_text("{}")
+    >>> try:
+    ...     sb.ode.read("empty.esm")
+    ... except sb.FormatError:
+    ...     print("not a model")
+    not a model
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """An iteration ran out of passes."""
+    """An iteration ran out of passes.
+
+    >>> import warnings
+    >>> @sb.func
+    ... def grow(i, x):
+    ...     return x[i] + 1
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     result = sb.fixpoint(grow, np.zeros(1), max_iterations=3)
+    >>> caught[0].category is sb.ConvergenceWarning, result.converged
+    (True, False)
+    """
 
 
 def invalid_option(name: str, value: object, fix: str) -> LaunchError:

@@ -123,7 +123,11 @@ class Device(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """The hardware, in a few words."""
+        """The hardware, in a few words.
+
+        >>> sb.device("reference").describe()
+        'NumPy interpreter'
+        """
 
     def operations(self) -> dict[str, str]:
         """How it does each kind of operation. It may test the driver, and raise `DeviceError`."""
@@ -142,7 +146,13 @@ class Device(ABC):
         raise NotImplementedError
 
     def synchronize(self) -> None:  # noqa: B027 (host devices have nothing to wait for)
-        """Wait for queued work, and raise its first fault."""
+        """Wait for queued work, and raise its first fault.
+
+        >>> x = sb.arange(3) + 1  # on a GPU, this returns before the work is done
+        >>> x.device.synchronize()
+        >>> x.tolist()
+        [1, 2, 3]
+        """
 
     def reserved(self) -> AbstractContextManager[object]:
         """Within it, no other thread queues work that can fault, or is told of a fault."""

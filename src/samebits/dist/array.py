@@ -89,7 +89,12 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
         return f"<distributed array: shape={self.shape}, dtype={self.dtype}, {options}>"
 
     def gather(self) -> View | None:
-        """The whole array on rank 0, and None on the others."""
+        """The whole array on rank 0, and None on the others.
+
+        >>> whole = sb.dist.zeros(3).gather()
+        >>> (whole is None) == (sb.dist.rank() > 0)
+        True
+        """
         team, whole = self._team, None
         with team.together(f"gather of {self._label}"):
             self._window.device.synchronize()
@@ -100,7 +105,11 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
         return whole
 
     def numpy(self) -> View:
-        """The whole array, on every rank."""
+        """The whole array, on every rank.
+
+        >>> print(sb.dist.distribute(np.arange(3)).numpy())
+        [0 1 2]
+        """
         with self._team.together(f"numpy of {self._label}"):
             whole = np.empty(self.shape, self.dtype)
             whole[self.rows.start : self.rows.stop] = copying.to_host(self._owned)
@@ -114,6 +123,13 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
         return np.asarray(self.numpy(), dtype)
 
     def copy(self) -> DistributedArray:
+        """A copy that is split in the same way.
+
+        >>> u = sb.dist.zeros(3)
+        >>> u.copy().fill(1)
+        >>> print(u.numpy())
+        [0. 0. 0.]
+        """
         return self.astype(self.dtype)
 
     __copy__ = copy
@@ -122,7 +138,11 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
         return self.copy()
 
     def astype(self, dtype: Any) -> DistributedArray:
-        """A copy, cast as in a kernel."""
+        """A copy, cast as in a kernel.
+
+        >>> print(sb.dist.distribute(np.array([0.5, 1.5, 2.5])).astype(sb.i32).numpy())
+        [0 1 2]
+        """
         with self._team.together(f"a copy of {self._label}") as intent:
             result = self._like(checked_dtype(dtype))
             intent.text += f" as {result.dtype}"
@@ -130,7 +150,13 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
         return result._enrol(is_stale=self._is_stale)
 
     def fill(self, value: Any) -> None:
-        """Set every element to a number, or every row to an array of a row's shape."""
+        """Set every element to a number, or every row to an array of a row's shape.
+
+        >>> u = sb.dist.zeros((2, 3))
+        >>> u.fill(np.arange(3))
+        >>> u.numpy().tolist()
+        [[0.0, 1.0, 2.0], [0.0, 1.0, 2.0]]
+        """
         with self._team.together(f"fill of {self._label}") as intent:
             row = creation.full(self.shape[1:] if np.ndim(value) else (), value, self.dtype, device="cpu")
             intent.text += mention("value", row._view if row.ndim else row._view[()], self.device)

@@ -22,6 +22,10 @@ class Graph:
 
     `nodes` holds the labels, sorted; every result has its rows in that order. `edge_count` counts an
     undirected edge once.
+
+    >>> g = sb.graph.from_edges([30, 10], [10, 20])
+    >>> isinstance(g, sb.graph.Graph), g.nodes.tolist(), g.edge_count
+    (True, [10, 20, 30], 2)
     """
 
     def __init__(
@@ -56,7 +60,11 @@ class Graph:
         return f"<Graph of {len(self.nodes):,} nodes and {self.edge_count:,} edges, {kind}>"
 
     def position(self, label: Any) -> int:
-        """Where a label is in `nodes`, and so in every result."""
+        """Where a label is in `nodes`, and so in every result.
+
+        >>> sb.graph.from_edges([30, 10], [10, 20]).position(30)
+        2
+        """
         nodes, has_text = self.nodes, self.nodes.dtype == object
         if not len(nodes):
             why = f"the graph is empty, so it has no node {reprlib.repr(label)}"

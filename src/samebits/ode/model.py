@@ -42,6 +42,10 @@ class Model:
 
     With `batch`, `rhs` describes one of many independent systems. `y0` and each array of the forcing then
     have a first axis of those, and the parameters are shared.
+
+    >>> model = sb.ode.Model(lambda t, y, params, forcing: -params["k"] * y, [1.0, 2.0], {"k": 3.0})
+    >>> print(model.rhs(0.0, model.y0))
+    [-3. -6.]
     """
 
     def __init__(
@@ -94,9 +98,23 @@ class Model:
         return (self._present or self._resume()).setting
 
     def set_params(self, /, **changes: Any) -> None:
+        """Replace some parameters. Each keeps its shape and dtype.
+
+        >>> model = sb.ode.Model(lambda t, y, params, forcing: -params["k"] * y, [1.0], {"k": 3.0})
+        >>> model.set_params(k=5.0)
+        >>> print(model.rhs(0.0, model.y0))
+        [-5.]
+        """
         self._enter(self._setting.changed(changes, {}))
 
     def set_forcing(self, /, **changes: Any) -> None:
+        """Replace some of the forcing. Each value keeps its shape and dtype.
+
+        >>> model = sb.ode.Model(lambda t, y, params, forcing: forcing["sun"] - y, [1.0], {}, {"sun": 0.0})
+        >>> model.set_forcing(sun=4.0)
+        >>> print(model.rhs(0.0, model.y0))
+        [3.]
+        """
         self._enter(self._setting.changed({}, changes))
 
     def _enter(self, setting: ModelSetting) -> _Present:
@@ -115,7 +133,12 @@ class Model:
         return call
 
     def rhs(self, t: Any, flat: Any) -> Any:
-        """The flat derivative, as SciPy's solvers ask for it."""
+        """The flat derivative, as SciPy's solvers ask for it.
+
+        >>> model = sb.ode.Model(lambda t, y, params, forcing: t * y, [1.0, 2.0])
+        >>> print(model.rhs(0.5, np.array([4.0, 6.0])))
+        [2. 3.]
+        """
         setting, function, call, operands, extras = self._present or self._resume()
         t = float(t) if isinstance(t, float) else _time(t)
         if not function.is_plain():
@@ -140,7 +163,12 @@ class Model:
             guard_recording(holds, "the model's parameters, its forcing or a value that `rhs` captured")
 
     def observe(self, t: Any, flat: Any, *names: str) -> dict[str, Any]:
-        """The observed values with these names, or else all."""
+        """The observed values with these names, or else all.
+
+        >>> model = sb.ode.Model(lambda t, y, params, forcing: (-y, {"energy": y * y}), [1.0, 2.0])
+        >>> print(model.observe(0.0, model.y0)["energy"])
+        [1. 4.]
+        """
         setting, flat = self._setting, self._flat(flat)
         function, extras = setting.function("rhs", self._function)
         self._guard_recording(function, extras)
@@ -155,12 +183,25 @@ class Model:
         return {name: found[name] for name in names} if names else found
 
     def explain(self) -> Explanation:
-        """Print what each call of `rhs` runs."""
+        """Print what each call of `rhs` runs.
+
+        >>> model = sb.ode.Model(lambda t, y, params, forcing: -y, [1.0, 2.0])
+        >>> _ = model.explain()  # doctest: +ELLIPSIS
+        tape
+        ...
+        kernels
+        ...
+        """
         _, _, call, operands, _ = self._enter(self._setting)
         return call.jitted.explain(0.0, self.y0, *operands)
 
     def unflatten(self, flat: Any) -> Any:
-        """The last axis of `flat`, arranged like y."""
+        """The last axis of `flat`, arranged like y.
+
+        >>> model = sb.ode.Model(lambda t, y, params, forcing: y, {"x": np.zeros(2), "v": np.ones(2)})
+        >>> print(model.unflatten(np.arange(4.0))["v"])
+        [2. 3.]
+        """
         flat = flat if isinstance(flat, Array) else np.asarray(flat)
         self._layout.check_flat(flat.shape, flat.shape[-1:])
         return self._layout.nest(self._layout.split(flat))

@@ -28,6 +28,11 @@ class Solution:
 
     `t_events` and `y_events` have an item for each event function, or are None if there is none. In an
     ensemble the systems are the second axis, and `steps` and `rejected` have a count for each.
+
+    >>> model = sb.ode.Model(lambda t, y, params, forcing: -y, [1.0, 2.0])
+    >>> solution = sb.ode.solve(model, (0, 1), "rk4", dt=0.25, t_eval=[0, 0.5, 1])
+    >>> isinstance(solution, sb.ode.Solution), solution.y.shape, solution.steps
+    (True, (3, 2), 4)
     """
 
     t: Any

@@ -140,7 +140,18 @@ class Plan:
         return max(phases_of(self._order(), self._mode), default=0)
 
     def run(self, times: int = 1, start: int = 0) -> None:
-        """Run all calls `times` times, with `iteration` counting from `start`."""
+        """Run all calls `times` times, with `iteration` counting from `start`.
+
+        >>> @sb.kernel
+        ... def add(x, step):
+        ...     x[0] += step
+        >>> x = sb.zeros(1, sb.i64)
+        >>> with sb.record() as plan:
+        ...     add.launch(x, plan.iteration, threads=1)
+        >>> plan.run(times=3, start=10)
+        >>> x.item()
+        33
+        """
         times, start = _whole("times", times, 0), _whole("start", start, -_RUN_LIMIT)
         frame, order = sys._getframe(1), self._order()
         if times and self._calls:
@@ -158,7 +169,14 @@ class Plan:
                 self._routine.run(copies, (frame.f_code, frame.f_lasti), times, start)
 
     def profile(self) -> Profile:
-        """Each call's time when it runs alone. The arrays are left as they were."""
+        """Each call's time when it runs alone. The arrays are left as they were.
+
+        >>> x = sb.zeros(8)
+        >>> with sb.record() as plan:
+        ...     x.fill(1)
+        >>> [call.seconds >= 0 for call in plan.profile()]
+        [True]
+        """
         self._order()
         self._check_guards()
         with self._surrounded(), self._on_device() as copies:
@@ -217,7 +235,15 @@ class Plan:
         return body
 
     def to_dot(self) -> str:
-        """The calls and their edges, for Graphviz."""
+        """The calls and their edges, for Graphviz.
+
+        >>> x = sb.zeros(8)
+        >>> with sb.record() as plan:
+        ...     x.fill(1)
+        ...     x.fill(2)
+        >>> "0 -> 1" in plan.to_dot()
+        True
+        """
         return report.as_dot(self._calls, self._order())
 
     def __reduce__(self) -> NoReturn:

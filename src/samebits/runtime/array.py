@@ -47,8 +47,13 @@ else:  # at run time the base is plain `ArrayAnnotation`
 class Array(_Annotation[_Element], NumpyMethods):
     """An array on a device. Make one with `sb.asarray`, `sb.zeros`, `sb.full` or `sb.arange`.
 
-    Every operator and ufunc arrives at `__array_ufunc__`. Where NumPy gives a scalar, as for an element or a
+    Operators and NumPy's functions run on its device. Where NumPy gives a scalar, as for an element or a
     sum, the result is a 0-d array that behaves as one: it shares no memory, and `+=` makes a new one.
+
+    >>> x = sb.arange(4)
+    >>> x[2:] = 0
+    >>> isinstance(x + 1, sb.Array), (x + 1).tolist()
+    (True, [1, 2, 1, 1])
     """
 
     __slots__ = ("__weakref__", "_is_result", "_key", "_memory", "_place", "_source", "_value")
@@ -142,6 +147,11 @@ class Array(_Annotation[_Element], NumpyMethods):
         return Array(view, self._place, is_result=self._is_result and not view.ndim)
 
     def transpose(self, *axes: Any) -> Array:
+        """A view with the axes in this order, or else reversed.
+
+        >>> sb.zeros((2, 3, 4)).transpose(1, 0, 2).shape
+        (3, 2, 4)
+        """
         try:
             return self._beside(self._view.transpose(*axes))
         except (TypeError, ValueError) as error:
@@ -149,7 +159,11 @@ class Array(_Annotation[_Element], NumpyMethods):
             raise LaunchError(why, caller_span(), "name each axis once") from None
 
     def reshape(self, *shape: Any) -> Array:
-        """A view where the strides allow one, else a copy."""
+        """A view where the strides allow one, else a copy.
+
+        >>> sb.arange(4).reshape(2, -1).tolist()
+        [[0, 1], [2, 3]]
+        """
         with suppress(TypeError, ValueError):
             return self._beside(self._view.reshape(*shape, copy=False))
         try:
@@ -160,13 +174,29 @@ class Array(_Annotation[_Element], NumpyMethods):
         return self.copy().reshape(wanted)
 
     def ravel(self) -> Array:
+        """The elements along one axis: a view of a C-contiguous array, else a copy.
+
+        >>> x = sb.zeros((2, 2), sb.i32)
+        >>> x.ravel()[1] = 5
+        >>> x.tolist()
+        [[0, 5], [0, 0]]
+        """
         return (self if self._view.flags.c_contiguous else self.copy()).reshape(-1)
 
     def flatten(self) -> Array:
+        """A copy with one axis, in C order.
+
+        >>> sb.asarray([[1, 2], [3, 4]]).T.flatten().tolist()
+        [1, 3, 2, 4]
+        """
         return self.copy().reshape(-1)
 
     def view(self, dtype: Any) -> Array:
-        """The same bytes as another type."""
+        """The same bytes as another type.
+
+        >>> hex(sb.full(1, 1.0, sb.f32).view(sb.u32).item())
+        '0x3f800000'
+        """
         try:
             return self._beside(self._view.view(stored_dtype(dtype)))
         except ValueError as error:
@@ -244,13 +274,31 @@ class Array(_Annotation[_Element], NumpyMethods):
         copying.assign(target, source, self.device, is_constant=not is_array(value))
 
     def fill(self, value: Any) -> None:
+        """Set every element, as `array[...] = value` does.
+
+        >>> x = sb.arange(3)
+        >>> x[1:].fill(7)
+        >>> x.tolist()
+        [0, 7, 7]
+        """
         self[...] = value
 
     def copy(self) -> Array:
+        """A C-contiguous copy on the same device.
+
+        >>> x = sb.arange(3)
+        >>> x.copy().fill(7)
+        >>> x.tolist()
+        [0, 1, 2]
+        """
         return self.astype(self.dtype)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
-        """A C-contiguous copy, cast as in a kernel: a float saturates into an integer, and NaN gives 0."""
+        """A C-contiguous copy, cast as in a kernel: a float saturates into an integer, and NaN gives 0.
+
+        >>> sb.asarray([1.9, 300.0, np.nan]).astype(sb.u8).tolist()
+        [1, 255, 0]
+        """
         dtype = stored_dtype(dtype)
         if not copy and dtype == self.dtype:
             return self
@@ -265,7 +313,11 @@ class Array(_Annotation[_Element], NumpyMethods):
     # Reading: each of these waits for the device, and raises a pending fault
 
     def numpy(self) -> View:
-        """The contents as a new NumPy array: a copy on every device, which later launches leave alone."""
+        """The contents as a new NumPy array: a copy on every device, which later launches leave alone.
+
+        >>> sb.arange(3).numpy()
+        array([0, 1, 2])
+        """
         host = copying.to_host(self._view)
         if host.dtype.names:
             return structured.without_padding(host)
@@ -285,6 +337,11 @@ class Array(_Annotation[_Element], NumpyMethods):
         return np.array(copying.to_host(self._view).view(), dtype, copy=copy)
 
     def item(self) -> Any:
+        """The only element, as a Python number.
+
+        >>> sb.arange(5)[3].item()
+        3
+        """
         if self.size != 1:
             why = f"an array of shape {self.shape} is not one value"
             raise LaunchError(why, caller_span(), "index one element first, or call `.numpy()`")
@@ -295,9 +352,19 @@ class Array(_Annotation[_Element], NumpyMethods):
 
     @default_float_mode()
     def tolist(self) -> Any:
+        """The elements, as nested lists of Python's numbers.
+
+        >>> sb.full((2, 1), 0.5).tolist()
+        [[0.5], [0.5]]
+        """
         return copying.to_host(self._view).tolist()
 
     def tobytes(self) -> bytes:
+        """The elements' bytes, in C order.
+
+        >>> sb.asarray([104, 105], sb.u8).tobytes()
+        b'hi'
+        """
         return (self.numpy() if self.dtype.names else copying.to_host(self._view)).tobytes()
 
     def __bool__(self) -> bool:

@@ -70,6 +70,15 @@ class Kernel:
         """Run exactly `threads` threads, or `groups` whole groups; each is an int or a tuple of up to three.
 
         On a GPU the launch is queued, unless it has host arrays, or another library's and may fault.
+
+        >>> @sb.kernel
+        ... def add_ids(x):
+        ...     row, column = sb.global_id()
+        ...     x[row, column] = row + column
+        >>> x = np.zeros((2, 3), int)
+        >>> add_ids.launch(x, threads=x.shape)
+        >>> x.tolist()
+        [[0, 1, 2], [1, 2, 3]]
         """
         shortcut, outcome = self._shortcut, None
         if shortcut is not None and not keywords and shortcut.is_current():
@@ -169,7 +178,14 @@ class Kernel:
         form: str = "ir",
         **keywords: Any,
     ) -> str:
-        """This launch's code as "ir", "llvm", "asm", "ptx" or "spirv". Nothing runs, and it needs no GPU."""
+        """This launch's code as "ir", "llvm", "asm", "ptx" or "spirv". Nothing runs, and it needs no GPU.
+
+        >>> @sb.kernel
+        ... def root(x):
+        ...     x[0] = np.sqrt(x[0])
+        >>> "sqrt.rn.f64" in root.source(np.ones(1), threads=1, form="ptx")
+        True
+        """
         flat = Flattened(self._parameters.names, self._parameters.bind(args, keywords))
         geometry = geometry_of(threads, groups, group_size)
         program = self._compile(flat, geometry).program

@@ -128,7 +128,15 @@ class Jit:
         self._quiet = _float_errors()
 
     def explain(self, /, *args: Any, **keywords: Any) -> Explanation:
-        """Print the tape of this call, its kernels and how its loops run. Nothing runs."""
+        """Print the tape of this call, its kernels and how its loops run. Nothing runs.
+
+        >>> _ = sb.jit(lambda x: 2 * x + 1).explain(np.ones(8))  # doctest: +ELLIPSIS
+        tape
+          %0: f64[8] = input x
+        ...
+        kernels
+        ...
+        """
         explanation = self._explanation(args, keywords)
         print(explanation)
         return explanation

@@ -21,7 +21,16 @@ from samebits.source import Span
 
 
 class Const:
-    """Annotates a parameter whose value is fixed while compiling: each value gets its own code."""
+    """Annotates a parameter whose value is fixed while compiling: each value gets its own code.
+
+    >>> @sb.kernel
+    ... def apply(x, f: sb.Const):
+    ...     x[sb.global_id()] = f(x[sb.global_id()])
+    >>> x = np.array([4.0, 9.0])
+    >>> apply.launch(x, np.sqrt, threads=2)
+    >>> print(x)
+    [2. 3.]
+    """
 
     def __class_getitem__(cls, _: object) -> type[Const]:
         return cls

@@ -69,6 +69,14 @@ class Finding:
         return f"<{printable(self._headline)}>"
 
     def to_json(self) -> dict[str, Any]:
+        """Plain data for `json.dump`.
+
+        >>> @sb.kernel
+        ... def last_wins(x):
+        ...     x[0] = sb.global_id() + 1
+        >>> sb.check(last_wins, np.zeros(1), threads=2).findings[0].to_json()["array"]
+        'x'
+        """
         return {
             "kind": self.kind,
             "message": self.message,
@@ -132,7 +140,15 @@ class CheckReport:
         return error
 
     def to_json(self) -> dict[str, Any]:
-        """Plain data for `json.dump`."""
+        """Plain data for `json.dump`.
+
+        >>> @sb.kernel
+        ... def clear(x):
+        ...     x[sb.global_id()] = 0
+        >>> data = sb.check(clear, np.ones(2), threads=2).to_json()
+        >>> data["format"], data["ok"]
+        ('samebits check 1', True)
+        """
         return {
             "format": FORMAT,
             "kernel": self.kernel,

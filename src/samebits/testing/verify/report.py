@@ -67,6 +67,15 @@ class Divergence:
         return f"{self.configuration}, run {self.run}: {indent(self.message, '  ').lstrip()}"
 
     def to_json(self) -> dict[str, Any]:
+        """Plain data for `json.dump`.
+
+        >>> @sb.kernel
+        ... def last_wins(x):
+        ...     x[0] = sb.global_id()
+        >>> report = sb.verify(last_wins, np.zeros(1), threads=2, devices="reference")
+        >>> report.divergences[0].to_json()["array"]
+        'x'
+        """
         differs = self.error is None
         return {
             "configuration": self.configuration._asdict(),
@@ -172,7 +181,12 @@ class VerifyReport:
     __repr__ = __str__
 
     def to_json(self) -> dict[str, Any]:
-        """Plain data for `json.dump`."""
+        """Plain data for `json.dump`.
+
+        >>> data = sb.verify(sb.ops.sum, np.ones(8), devices="reference").to_json()
+        >>> data["format"], data["ok"]
+        ('samebits verify 1', True)
+        """
         return {
             "format": FORMAT,
             "subject": self.subject,

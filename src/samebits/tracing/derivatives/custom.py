@@ -75,6 +75,11 @@ class CustomVjp:
 
         `bwd` takes the arguments in `nondiff_argnums`, those residuals and the result's cotangent. It returns
         a tuple with a cotangent, or None, for each other argument.
+
+        >>> clipped = sb.custom_vjp(lambda x: x)
+        >>> _ = clipped.defvjp(lambda x: (x, None), lambda saved, g: (np.clip(g, -1, 1),))
+        >>> print(sb.grad(lambda x: 100 * clipped(x))(2.0))
+        1.0
         """
         for rule in (fwd, bwd):
             require_function(rule, "custom_vjp's defvjp")
