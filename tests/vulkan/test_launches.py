@@ -10,9 +10,14 @@ import pytest
 
 import samebits as sb
 from samebits.backends.gpu import pacing
+from samebits.backends.protocol import ArrayLayout, Geometry
 from samebits.backends.vulkan import commands, dispatching
 from samebits.backends.vulkan.queue import Queue
 from samebits.backends.vulkan.recordings import Recording
+from samebits.ir.builder import Builder
+from samebits.ir.nodes import Buffer, Program
+from samebits.ir.types import I64
+from samebits.passes.core.lowered import ReportFault
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +44,26 @@ def test_a_fault_names_the_first_launch_that_had_one():
     for _ in range(500):  # several times all the batches
         add.launch(x, 1, threads=10)
     assert x.numpy().tolist() == [500] * 10
+
+
+@pytest.mark.parametrize("order", ["falling", "shuffled"])
+def test_the_lowest_of_many_faulting_threads_is_recorded(vulkan, order):
+    """The threads take their numbers from an array, since no test can wait for 2^45 of them."""
+    numbers, b = Buffer("numbers", I64, (None,)), Builder()
+    number = b.load(numbers, [b.query("global_id")])
+    b.add(ReportFault(5, (b.query("turn"), number, b.op("neg", number))))
+    program = Program("faulting", (numbers,), b.finish(), bounds="unchecked")
+    rng, device = np.random.default_rng(0), sb.device(vulkan)
+    given = np.sort(rng.integers(3 << 32, 7 << 32, 600) << rng.integers(0, 13, 600))[::-1].copy()
+    given = rng.permutation(given) if order == "shuffled" else given
+    memory = device.allocate(given.nbytes)
+    device.upload(memory.address, given.ctypes.data, given.nbytes)
+    dispatcher = device.dispatcher(program, Geometry((600,), (600,)), [ArrayLayout((600,), (8,), 16)])
+    dispatcher.launch(lambda fault, _: ValueError(fault), [memory.address], None)
+    with pytest.raises(ValueError) as raised:
+        sb.synchronize()
+    (fault,) = raised.value.args
+    assert (fault.thread, fault.site, fault.operands[:2]) == (given.min(), 5, (-given.min(), 0))
 
 
 def test_threads_share_the_queue(vulkan):

@@ -1,4 +1,4 @@
-"""The memory in which compiled code leaves a launch's first fault.
+"""The memory in which code from LLVM leaves a launch's first fault.
 
 The record is 64-bit words: the launch's serial number (0 while there is no fault), the complement of the
 lowest faulting thread, a lock, the complement of the grid phase, and then, under the lock, the site and its
@@ -30,8 +30,8 @@ class RecordedFault(NamedTuple):
     thread: int
     site: int
     operands: tuple[int, ...]
-    step: int
-    run: int
+    step: int = 0
+    run: int = 0
 
     def error(
         self, program: nodes.Program, geometry: Geometry, layouts: Sequence[Layout], origin: Origin

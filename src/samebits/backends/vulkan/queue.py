@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import struct
 from collections.abc import Callable
 
-from samebits.backends import fault_record
+from samebits.backends.fault_record import RecordedFault
 from samebits.backends.gpu.memory import StageScratch
 from samebits.backends.gpu.queue import Blame, GpuQueue
 from samebits.backends.protocol import Origin
@@ -16,7 +17,7 @@ from samebits.backends.vulkan.encoder import Place
 from samebits.backends.vulkan.logical import FOR_STAGING, LogicalDevice
 from samebits.backends.vulkan.memory import BufferPool
 from samebits.backends.vulkan.physical import PhysicalDevice
-from samebits.passes.gpu.fault_reports import SERIAL_BASE
+from samebits.passes.gpu.fault_reports import RECORD_BYTES, REPORT, REPORT_END
 
 # Copies pass through the two halves of a staging buffer in turn, so that the host and the GPU work at once.
 _HALF_BYTES = 1 << 22
@@ -30,8 +31,8 @@ class Queue(GpuQueue):
         self.pool = BufferPool(self.logical, self.commands, self._lock)
         self.scratch = StageScratch(self.pool, self._lock)
         self._staging = self.logical.new_buffer(2 * _HALF_BYTES, FOR_STAGING)
-        self.record = self.pool.allocate(8 * (SERIAL_BASE + 1))
-        self._serial_base = self.pool.place_of(self.record + 8 * SERIAL_BASE)
+        self.record = self.pool.allocate(RECORD_BYTES + 8)
+        self._serial_base = self.pool.place_of(self.record + RECORD_BYTES)
         self._is_watched = False
         self._is_spent = False  # the record holds a fault that has been read
         self._clear_record()
@@ -108,13 +109,17 @@ class Queue(GpuQueue):
         """Whether the work that is being watched has."""
         return any(self.read(self.record, 8))
 
-    def _read_record(self) -> fault_record.RecordedFault | None:
-        fault = fault_record.read_fault(self.read(self.record, fault_record.RECORD_BYTES))
-        return None if self._is_spent else fault
+    def _read_record(self) -> RecordedFault | None:
+        record = self.read(self.record, 4 * REPORT_END)
+        if self._is_spent or not (serial := int.from_bytes(record[:8], "little")):
+            return None
+        report = record[4 * REPORT :: 4]  # without the tickets
+        thread, site, *operands = struct.unpack(f"<{len(report) // 8}q", report)
+        return RecordedFault(serial, thread, site, tuple(operands))
 
     def _clear_record(self) -> None:
         if not self._is_watched:
-            self.pool.zero(self.record, fault_record.RECORD_BYTES)
+            self.pool.zero(self.record, RECORD_BYTES)
         self._is_spent = self._is_watched
 
     def _finish(self) -> None:

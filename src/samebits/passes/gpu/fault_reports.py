@@ -2,12 +2,16 @@
 
 Needs: threads placed, and no more than one phase in a dispatch.
 
-Drivers inline every call, so a report at each site would multiply the code. The record is that of
-`backends/fault_record.py`. It is written as halves of words, since some GPUs have no wider atomics.
+Drivers inline every call, so a report at each site would multiply the code.
 
     report_fault(site, thread, k)   =>      if thread < noted.thread: noted = (site, thread, k)
                                             ...
                                             if anything is noted: write it, unless the record's is better
+
+Some GPUs have no atomics wider than 32 bits, and some give no time to the holder of a lock while others spin.
+So this record is not that of `backends/fault_record.py`, and no thread waits for another. The lowest thread
+so far takes a *ticket*, and writes its report a byte at a time, each by an atomic maximum with the ticket
+above the byte. A lower thread's ticket is later, so its bytes win in whatever order they all arrive.
 """
 
 from __future__ import annotations
@@ -22,26 +26,36 @@ from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.core.stages import Scratch
 
 RECORD = Scratch("fault record", U32, (None,), word=FAULT_RECORD)
-# Its words, which the note has too. The lower a thread or a phase, the higher its rank.
-_SERIAL, _RANK, _LOCK, _PHASE, _SITE = range(5)
-SERIAL_BASE = _SITE + 1 + nodes.MAX_FAULT_OPERANDS  # the word after the record
-_WORDS = Scratch("fault record", I64, (None,), word=FAULT_RECORD)
+_WIDE_RECORD = Scratch("fault record", I64, (None,), word=FAULT_RECORD)
+
+# A thread's number is compared in halves: its window of 2^32 threads, and its place there. Both are held as
+# complements. Past the last window, which takes minutes to reach, some faulting thread is reported.
+_WINDOWS = 1 << 14
+
+# The record's words. The serial number takes two. The report is the thread, the site and the operands.
+_SERIAL, _PHASE, _TICKETS, _BEST_WINDOW, REPORT = 0, 2, 3, 4, 6
+REPORT_END = _BEST_PLACES = REPORT + U64.size * (2 + nodes.MAX_FAULT_OPERANDS)
+RECORD_BYTES = U32.size * (_BEST_PLACES + _WINDOWS)  # a u64 follows: the base of a recording's serials
+
+# The note's words. The site and the operands follow.
+_NOTED_PHASE, _NOTED_THREAD = range(2)
 
 
 def defer_fault_reports(body: Body) -> Body:
     reports = nodes.find(body, ReportFault)
     if not reports:
         return body
-    most_operands = max(len(report.args) for report in reports) - 2
-    b, note = Builder(), Buffer("fault", U64, (_SITE + 1 + most_operands,), Space.LOCAL)
-    b.add(nodes.Declare(note))
+    b, words = Builder(), 1 + max(len(report.args) for report in reports)
+    b.add(nodes.Declare(note := Buffer("fault", U64, (words,), Space.LOCAL)))
     inline(b, _Noting(note).rewrite(body), {})
-    with b.unless(b.op("eq", b.load(note, [_RANK]), 0), expected=True):
+    with b.unless(b.op("eq", b.load(note, [_NOTED_THREAD]), 0), expected=True):
         _write(b, note)
     return b.finish()
 
 
 class _Noting(Rewriter):
+    """The phase and the thread are noted as complements, so that zero means none."""
+
     def __init__(self, note: Buffer) -> None:
         super().__init__()
         self._note = note
@@ -53,62 +67,51 @@ class _Noting(Rewriter):
         b, note = self.b, self._note
         turn, thread, *operands = (b.cast(value, U64) for value in self.values(statement.args))
         rank = b.op("not", thread)
-        with b.when(b.op("lt", b.load(note, [_RANK]), rank)):
-            b.store(note, [_RANK], rank)
-            for word, value in enumerate(
-                [b.op("not", turn), Const.of(U64, statement.site), *operands], _PHASE
-            ):
+        with b.when(b.op("lt", b.load(note, [_NOTED_THREAD]), rank)):
+            for word, value in enumerate([b.op("not", turn), rank, Const.of(U64, statement.site), *operands]):
                 b.store(note, [word], value)
 
 
 def _serial(b: Builder) -> Value:
     """Commands that are recorded once and run many times pass the complement of an offset from the base."""
     word = b.query("scratch_word", SERIAL)
-    counted = b.op("add", b.load(_WORDS, [SERIAL_BASE]), b.op("not", word))
+    counted = b.op("add", b.load(_WIDE_RECORD, [RECORD_BYTES // I64.size]), b.op("not", word))
     return b.cast(b.op("select", b.op("lt", word, 0), counted, word), U64)
 
 
 def _write(b: Builder, note: Buffer) -> None:
-    """Launches and phases run in order, so the first of each to get here keeps the record.
-
-    The lock is taken and given back within one turn of a loop that only the record's contents can end. So the
-    holder never waits for lanes that spin beside it.
-    """
-    serial, rank, phase = (
-        _serial(b),
-        b.load(note, [_RANK]),
-        b.load(note, [_PHASE]),
-    )
+    """Launches and phases run in order, so the first of each to get here keeps the record."""
+    phase, rank, *rest = (b.load(note, [word]) for word in range(note.fixed_shape[0]))
+    serial, thread = _serial(b), b.op("not", rank)
+    window = b.cast(b.op("min", b.op("shr", thread, U32.bits), _WINDOWS - 1), I64)
+    halves = [
+        (Const.of(I64, _BEST_WINDOW), b.op("not", b.cast(window, U32))),
+        (b.op("add", window, _BEST_PLACES), b.cast(rank, U32)),
+    ]
 
     def is_free_or_ours(word: int, own: Value) -> Value:
-        owner = b.fetch("cas", RECORD, [2 * word], 0, half := b.cast(own, U32))
-        return b.op("or", b.op("eq", owner, 0), b.op("eq", owner, half))
+        owner = b.fetch("cas", RECORD, [word], 0, low := b.cast(own, U32))
+        return b.op("or", b.op("eq", owner, 0), b.op("eq", owner, low))
 
-    def is_better() -> Value:
-        # The low half is written first and read last, so a torn rank is never too high.
-        high = b.cast(b.fetch("load", RECORD, [2 * _RANK + 1]), U64)
-        b.add(Fence())
-        low = b.cast(b.fetch("load", RECORD, [2 * _RANK]), U64)
-        return b.op("lt", b.op("or", b.op("shl", high, 32), low), rank)
-
-    def write(word: int, value: Value) -> None:
-        b.atomic("exchange", RECORD, [2 * word], b.cast(value, U32))
-        b.add(Fence())
-        b.atomic("exchange", RECORD, [2 * word + 1], b.cast(b.op("shr", value, 32), U32))
+    def is_lowest() -> Value:
+        return b.op("and", *(b.op("le", b.fetch("load", RECORD, [word]), own) for word, own in halves))
 
     with (
-        b.when(is_better()),
+        b.when(is_lowest()),
         b.when(is_free_or_ours(_SERIAL, serial)),
         b.when(is_free_or_ours(_PHASE, phase)),
     ):
-        with b.loop() as done:
-            with b.unless(is_better()):
-                b.jump(done)
-            with b.when(b.op("eq", b.fetch("exchange", RECORD, [2 * _LOCK], 1), 0)):
-                b.add(Fence())
-                with b.when(is_better()):
-                    write(_SERIAL, serial)
-                    for word in (_RANK, *range(_SITE, note.fixed_shape[0])):
-                        write(word, b.load(note, [word]))
-                b.add(Fence())
-                b.atomic("exchange", RECORD, [2 * _LOCK], 0)
+        b.atomic("exchange", RECORD, [_SERIAL + 1], b.cast(b.op("shr", serial, U32.bits), U32))
+        for word, own in halves:
+            b.atomic("max", RECORD, [word], own)
+        # A ticket has 24 bits, so none goes to the many threads that have been passed by now.
+        with b.when(is_lowest()):
+            b.add(Fence())
+            ticket = b.op("shl", b.fetch("add", RECORD, [_TICKETS], 1), 8)
+            b.add(Fence())
+            # Whoever is still the lowest has its ticket before any lower thread has one.
+            with b.when(is_lowest()), b.count(0, U64.size, 1) as byte:
+                shift = b.cast(b.op("mul", byte, 8), U64)
+                for number, value in enumerate([thread, *rest]):
+                    tagged = b.op("or", ticket, b.op("and", b.cast(b.op("shr", value, shift), U32), 0xFF))
+                    b.atomic("max", RECORD, [b.op("add", byte, REPORT + U64.size * number)], tagged)
