@@ -80,3 +80,22 @@ def test_a_jitted_while_inside_a_plan(device):
     for _ in range(3):
         _implicit_step(*expected)
     assert sb.fingerprint(u, sweeps) == sb.fingerprint(*expected)
+
+
+def _squares_over(level, x):
+    found = []
+    for i in range(12):
+        if x[i % len(x)] > level:
+            found.append(x[i % len(x)] ** 2)
+    return np.array(found)
+
+
+def test_run_time_lengths_in_a_right_hand_side():
+    def rhs(t, y, params, forcing):
+        return -y * _squares_over(0.4, y).sum() - (_squares_over(0.3, params["a"]) * y[0]).sum()
+
+    y, params = np.array([0.2, 0.5, 0.7]), {"a": np.array([0.1, 0.6])}
+    model = sb.ode.Model(rhs, y, params, device="reference")
+    np.testing.assert_allclose(model.rhs(0, y), rhs(0, y, params, {}))
+    with pytest.raises(sb.Error, match="observed value 'large' depends on the data"):
+        sb.ode.Model(lambda t, y, params, forcing: (y, {"large": y[y > 0.4]}), y)

@@ -69,6 +69,8 @@ class _Hoister(Copier):
             return super().compound(node, operands)
         b, body, own = self.b, node.body, len(node.body.inputs)
         outer = [each for each in body.captured if not isinstance(each, nodes.Constant | nodes.Iota)]
+        if any(each.lengths or isinstance(each, nodes.Capacity) for each in (*body.inputs, *outer)):
+            return super().compound(node, operands)  # no input can have a run-time length
         constants = [each for each in body.captured if each not in outer]
         closed = Tape((*body.inputs, *outer), [*constants, *body.nodes], body.outputs)
         early = [own + position for position, each in enumerate(outer) if each in self._ready]

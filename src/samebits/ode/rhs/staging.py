@@ -288,9 +288,15 @@ def _state_in(role: str, layout: Layout, names: list[Any], result: Any) -> Field
     results = [field.astype(layout.dtype) for field in results]
     layout.check_shapes(results, what)
     names[:] = observed
-    return *map(np.broadcast_to, results, layout.shapes), *(
-        _traced(value, "an observed value") for value in observed.values()
-    )
+    return *map(np.broadcast_to, results, layout.shapes), *(_observed(*each) for each in observed.items())
+
+
+def _observed(name: Any, value: Any) -> Any:
+    traced = _traced(value, "an observed value")
+    if traced.node.lengths:
+        why = f"the length of the observed value {reprlib.repr(name)} depends on the data"
+        raise refuse(why, "keep its length fixed, and mask the rest with np.where")
+    return traced
 
 
 def _traced(value: Any, what: str) -> Any:

@@ -131,7 +131,8 @@ def split(tape: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:
     """The work that needs only the inputs at the positions `early`, and the rest.
 
     The first tape takes those inputs. The second takes all of `tape`'s, and then the first one's outputs.
-    Views, shifts and constants cost less to repeat than to store, so the second does them itself.
+    Views, shifts and constants cost less to repeat than to store, so the second does them itself. It also
+    repeats what has a run-time length, which no input can have.
     """
     ready = {tape.inputs[position] for position in early}
     free = set(ready)  # nodes that the second tape can have for next to nothing
@@ -148,6 +149,8 @@ def split(tape: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:
             is_shift = isinstance(node, nodes.Gather) and of_positions.issuperset(node.operands[1:])
             if node in of_positions or is_shift or isinstance(node, nodes.View | nodes.Reshape):
                 free.add(node)
+            elif node.lengths or isinstance(node, nodes.Capacity):
+                free.update((node, *node.operands) if isinstance(node, nodes.Result) else (node,))
     wanted = set(tape.outputs)
     late: list[Node] = []
     for node in reversed(tape.nodes):
