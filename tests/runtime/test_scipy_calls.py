@@ -3,14 +3,24 @@
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.integrate
 import scipy.linalg
 import scipy.ndimage
+import scipy.special
 
 import samebits as sb
 
 
 @pytest.mark.parametrize(
-    "function", [scipy.fft.dct, scipy.linalg.inv, scipy.linalg.qr, scipy.ndimage.laplace]
+    "function",
+    [
+        scipy.fft.dct,
+        scipy.linalg.inv,
+        scipy.linalg.qr,
+        scipy.ndimage.laplace,
+        scipy.integrate.trapezoid,
+        scipy.special.softmax,
+    ],
 )
 def test_it_warns_on_the_callers_line(function):
     with pytest.warns(UserWarning, match="SciPy computes this on the host") as caught:

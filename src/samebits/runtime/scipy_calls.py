@@ -10,10 +10,12 @@ from samebits.source import caller_span
 # Their functions have rules under `sb.jit`. The last wraps those of `scipy.linalg`.
 _TRACED = (
     "scipy.fft",
+    "scipy.integrate._quadrature",
     "scipy.linalg",
     "scipy.ndimage",
     "scipy.signal",
     "scipy.spatial.distance",
+    "scipy.special._logsumexp",
     "scipy._lib._util",
 )
 
