@@ -12,13 +12,12 @@ No choice changes a bit. One that is not valid for every size says when it `fits
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from math import isqrt
 from typing import Any, NamedTuple, TypeVar
 
-from samebits.context import context_variable
+from samebits.context import ContextScope, context_variable, setting
 
 T = TypeVar("T")
 
@@ -38,14 +37,9 @@ class Precedent:
         self._choices: dict[Hashable, list[Any]] = {}
         self.memory: dict[Hashable, Any] = {}  # for what generalises from one plan to the next
 
-    @contextmanager
-    def followed(self, rehearsed: Sizes | None = None) -> Iterator[None]:
+    def followed(self, rehearsed: Sizes | None = None) -> ContextScope[None]:
         """Around one plan. Only a rehearsal adds choices, or replaces those that do not fit."""
-        token = _FOLLOWER.set(_Follower(self, rehearsed, Counter()))
-        try:
-            yield
-        finally:
-            _FOLLOWER.reset(token)
+        return setting({_FOLLOWER: _Follower(self, rehearsed, Counter())})
 
 
 class _Follower(NamedTuple):
@@ -57,14 +51,9 @@ class _Follower(NamedTuple):
 _FOLLOWER: ContextVar[_Follower | None] = context_variable("samebits precedent", default=None)
 
 
-@contextmanager
-def suspended() -> Iterator[None]:
+def suspended() -> ContextScope[None]:
     """Around work that is no part of the plan."""
-    token = _FOLLOWER.set(None)
-    try:
-        yield
-    finally:
-        _FOLLOWER.reset(token)
+    return setting({_FOLLOWER: None})
 
 
 def current() -> Precedent | None:

@@ -2,10 +2,12 @@
 
 import gc
 import inspect
+import signal
 import subprocess
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import samebits as sb
 from samebits.torch import programs
+from samebits.torch.patches import switches
 
 
 @pytest.fixture(autouse=True)
@@ -197,6 +200,40 @@ def test_an_exception_leaves_pytorch_as_it_was():
         assert state_of_pytorch() != before
         raise KeyboardInterrupt
     assert state_of_pytorch() == before
+
+
+def test_ctrl_c_on_the_way_in_or_out_leaves_pytorch_as_it_was(monkeypatch):
+    def interrupted(state):
+        signal.raise_signal(signal.SIGINT)
+        set_determinism(state)
+
+    before, set_determinism = state_of_pytorch(), switches._set_determinism
+    monkeypatch.setattr(switches, "_set_determinism", interrupted)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), sb.torch.reproducible():
+            pytest.fail("Ctrl-C was lost")
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert state_of_pytorch() == before
+
+
+def test_the_blocks_of_two_threads_have_their_own_random_numbers():
+    def draws():
+        with sb.torch.reproducible(1):
+            yield torch.rand(5).tolist()
+            torch.manual_seed(2)
+            state = torch.get_rng_state()
+            yield torch.rand(5, generator=torch.default_generator).tolist()
+            torch.set_rng_state(state)
+            yield torch.rand(5).tolist()
+        yield None
+
+    before, alone = state_of_pytorch(), list(draws())
+    with ThreadPoolExecutor(1) as other:
+        theirs = draws()
+        assert [(mine, other.submit(next, theirs).result()) for mine in draws()] == [(x, x) for x in alone]
+    assert state_of_pytorch() == before and torch.random.default_generator is torch.default_generator
 
 
 def test_another_thread_has_pytorchs_own_operations():

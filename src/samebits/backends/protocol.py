@@ -72,7 +72,7 @@ ENTERED: ContextVar[tuple[Device, ...]] = context_variable("samebits devices", d
 
 
 class _Exit:
-    """A device's `__exit__`, which Ctrl-C cannot skip: as in `runtime.scope`, dropping it leaves the block.
+    """A device's `__exit__`, which Ctrl-C cannot skip: as in `ContextScope`, dropping it leaves the block.
 
     A device may be entered many times at once, so each `with` keeps its own state.
     """

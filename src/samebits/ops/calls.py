@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samebits.backends.capabilities import TYPICAL, Execution
+from samebits.context import ContextScope, setting
 from samebits.ops.options import OptionChecks
 from samebits.ops.replay import FORCED_EXECUTION, allocator
 from samebits.runtime import copying, devices, views
@@ -21,14 +21,9 @@ from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import DeviceView, View
 
 
-@contextmanager
-def kernels_for(execution: Execution) -> Iterator[None]:
+def kernels_for(execution: Execution) -> ContextScope[None]:
     """Run the kernels that were written for one kind of device, whatever the device. No result changes."""
-    token = FORCED_EXECUTION.set(execution)
-    try:
-        yield
-    finally:
-        FORCED_EXECUTION.reset(token)
+    return setting({FORCED_EXECUTION: execution})
 
 
 class FusedArray(NamedTuple):

@@ -15,6 +15,7 @@ import numpy as np
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device
+from samebits.context import ContextScope
 from samebits.errors import Error, LaunchError, invalid_option
 from samebits.plans import report
 from samebits.plans.host_arrays import refuse_uses
@@ -30,7 +31,6 @@ from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.replay.hazards import phases_of, predecessors_of
 from samebits.runtime.replay.relocation import Calls, ControlledCall, with_launches
 from samebits.runtime.replay.routine import Routine
-from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
 from samebits.source import Span, caller_frame, caller_span, counted
 

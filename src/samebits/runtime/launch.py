@@ -16,7 +16,7 @@ import numpy as np
 from samebits.backends import protocol
 from samebits.backends.faults import span_of_origin
 from samebits.backends.protocol import Accelerator, Device, Geometry, Layout, Origin, Runner, ScalarLayout
-from samebits.context import context_variable
+from samebits.context import ContextScope, context_variable
 from samebits.errors import LaunchError
 from samebits.ir.effects import Effects, effects_of
 from samebits.ir.float_mode import default_float_mode
@@ -24,7 +24,6 @@ from samebits.ir.nodes import Buffer, Program, Space, Table
 from samebits.ir.validate import PORTABLE_LIMITS, check_limits
 from samebits.runtime import staging, views
 from samebits.runtime.geometry import show
-from samebits.runtime.scope import ContextScope
 from samebits.source import caller_origin, is_built_in
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import _GeneratorContextManager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from samebits.context import Uninterrupted
 from samebits.errors import Error
 from samebits.source import caller_span
 
@@ -16,7 +16,7 @@ __all__ = ["function", "reproducible"]
 _OLDEST_VERSION = "2.11"
 
 
-def reproducible(seed: int | None = 0) -> _GeneratorContextManager[None]:
+def reproducible(seed: int | None = 0) -> Uninterrupted:
     """Give every tensor operation in a `with` block the same bits on every CPU and GPU.
 
     Random numbers start from `seed`, and PyTorch gets its own state back afterwards. With None, they go on

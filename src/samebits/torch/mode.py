@@ -13,6 +13,7 @@ import torch._dynamo
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from samebits.context import Uninterrupted
 from samebits.dynamo import hide_from_dynamo
 from samebits.errors import invalid_option
 from samebits.locking import Lock
@@ -77,9 +78,17 @@ def _has_definitions() -> bool:
     return _this_thread.has_definitions or is_active()
 
 
-@contextmanager
-def definitions() -> Iterator[None]:
+def definitions() -> Uninterrupted:
     """Have PyTorch break each call into the same operations on every device."""
+    return Uninterrupted(_definitions)
+
+
+def reproducible(seed: int | None) -> Uninterrupted:
+    return Uninterrupted(lambda: _block(seed), _finish)
+
+
+@contextmanager
+def _definitions() -> Iterator[None]:
     global _users
     if _this_thread.has_definitions:
         yield
@@ -109,16 +118,20 @@ def definitions() -> Iterator[None]:
 
 
 @contextmanager
-def reproducible(seed: int | None) -> Iterator[None]:
+def _block(seed: int | None) -> Iterator[None]:
     with ExitStack() as stack:
         if seed is not None:
             stack.enter_context(generators.seeded(_checked(seed)))
-        stack.enter_context(definitions())
+        stack.enter_context(_definitions())
         if not is_active():
             programs.forget_devices()
             stack.callback(programs.release_scratch)
             stack.enter_context(Mode())
         yield
+
+
+def _finish(has_raised: bool) -> None:
+    if not has_raised:
         programs.raise_faults()
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.context import setting
 from samebits.errors import CompileError, Error
 from samebits.frontend.semantics import accesses
 from samebits.frontend.semantics.arrays import pull_arrays, small_arrays, views
@@ -117,18 +118,14 @@ class _Call:
                 isinstance(each, Static) and each.object in ("A", "K") for each in (*args, *keywords.values())
             ):
                 raise emit.error("a small array has no order in memory to follow", 'pass order="C" or "F"')
-        with untraced():
-            token = CURRENT.set(self._trace)
-            try:
-                given = (
-                    list(map(self._traced, args)),
-                    {key: self._traced(each) for key, each in keywords.items()},
-                )
-                finish = self._planned(self._run(*given))
-                written = self._written()
-                tape = self._trace.b.finish(self._outputs)
-            finally:
-                CURRENT.reset(token)
+        with untraced(), setting({CURRENT: self._trace}):
+            given = (
+                list(map(self._traced, args)),
+                {key: self._traced(each) for key, each in keywords.items()},
+            )
+            finish = self._planned(self._run(*given))
+            written = self._written()
+            tape = self._trace.b.finish(self._outputs)
         used = users_of(tape)
         tape = Tape(tuple(node for node in tape.inputs if node in used), tape.nodes, tape.outputs)
         inputs = {node: self._values_of(node) for node in tape.inputs}

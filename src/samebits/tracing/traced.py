@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from samebits.context import setting
 from samebits.errors import CompileError, Error, LaunchError
 from samebits.frontend.python.signature import ConstArg
 from samebits.introspection import trees
@@ -95,7 +96,19 @@ class Traced:
         self.rooms: dict[int, int] = {}  # see `GrowingExecutable`
         trace.heap = Heap(trace, self._input, self._number, Log)
         self._numbers: list[tuple[Tracer, Source, str]] = []
-        tokens = CURRENT.set(trace), INTERPRETED.set([])
+        try:
+            with setting({CURRENT: trace, INTERPRETED: []}):
+                self._record(function, args, keywords, earlier, is_native)
+        finally:
+            self.depends_on_layout, self.locks = trace.depends_on_layout, trace.locks
+            self.order_matters = trace.order_matters
+            trace.close()
+        del self._trace, self._numbers, self._given, self._inputs, self._sources, self._covers, self._aliased
+
+    def _record(
+        self, function: Any, args: tuple[Any, ...], keywords: Any, earlier: Sequence[Any], is_native: bool
+    ) -> None:
+        trace = self._trace
         try:
             with handled_by(_refuse_launch):
                 self._cover(earlier)
@@ -121,13 +134,6 @@ class Traced:
             if (ours := reworded(error)) is None:
                 raise
             raise ours.with_traceback(error.__traceback__) from None
-        finally:
-            CURRENT.reset(tokens[0])
-            INTERPRETED.reset(tokens[1])
-            self.depends_on_layout, self.locks = trace.depends_on_layout, trace.locks
-            self.order_matters = trace.order_matters
-            trace.close()
-        del self._trace, self._numbers, self._given, self._inputs, self._sources, self._covers, self._aliased
 
     def _run(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """An exception is one more result: all that the function did before it must still happen."""

@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from samebits.context import ContextScope
 from samebits.runtime import views
 from samebits.runtime.launch import Launch, handling
 from samebits.runtime.recorder import RECORDER, Iteration
-from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
 from samebits.source import Span, caller_span
 

@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from itertools import filterfalse
 from typing import Any
 
+from samebits.context import ContextScope
 from samebits.errors import CheckError, LaunchError, invalid_option
 from samebits.ir import nodes
 from samebits.runtime import devices, launch
@@ -17,7 +18,6 @@ from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import Launch
-from samebits.runtime.scope import ContextScope
 from samebits.source import caller_origin, caller_span, is_built_in
 from samebits.testing.races.children import Post, WatchWithChildren
 from samebits.testing.races.launches import check_launch

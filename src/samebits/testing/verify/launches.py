@@ -17,9 +17,9 @@ import numpy as np
 
 from samebits.backends.faults import span_of_origin
 from samebits.backends.protocol import Device
+from samebits.context import ContextScope
 from samebits.runtime import copying, launch, views
 from samebits.runtime.launch import Launch
-from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
 from samebits.testing.races import copy_arguments
 from samebits.testing.races.children import Post, WatchWithChildren

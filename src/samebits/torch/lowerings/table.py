@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch._ops import OpOverload
 
-from samebits.context import context_variable
+from samebits.context import context_variable, setting
 from samebits.errors import CompileError
 from samebits.ir.types import I64
 from samebits.source import caller_span
@@ -280,8 +280,7 @@ def lowered(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], layou
     if lowering is None:
         raise unsupported(op=op)
     flat = [] if layouts is None else list(leaves(layouts))
-    token = _APPLYING.set(_Application(op, flat, draws))
-    try:
+    with setting({_APPLYING: _Application(op, flat, draws)}):
         for layout in flat:
             if isinstance(layout, Layout):
                 numpy_dtype(layout.dtype)
@@ -289,8 +288,6 @@ def lowered(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], layou
         if layouts is None or made is None:
             return mapped(lambda each: Tracer(lift(each).node), made, ArrayLike)
         return _conformed(made, layouts)
-    finally:
-        _APPLYING.reset(token)
 
 
 def _conformed(made: Any, layouts: Any) -> Any:

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from samebits.context import context_variable
+from samebits.context import ContextScope, context_variable, setting
 from samebits.errors import LaunchError
 from samebits.ir.types import Type
 from samebits.runtime import copying, views
-from samebits.runtime.launch import handled_by
+from samebits.runtime.launch import handling
 from samebits.runtime.views import View
 from samebits.source import INTERPRETED, Span, caller_frame, caller_span
 from samebits.tape import oracle
@@ -335,16 +335,9 @@ def _in_order(last: Node, done: dict[Node, Any], leaves: Container[Node] = ()) -
     return list(listed)
 
 
-@contextmanager
-def untraced() -> Iterator[None]:
+def untraced() -> ContextScope[None]:
     """Run for real, in the middle of a trace."""
-    tokens = CURRENT.set(None), INTERPRETED.set([])
-    try:
-        with handled_by(None):
-            yield
-    finally:
-        CURRENT.reset(tokens[0])
-        INTERPRETED.reset(tokens[1])
+    return setting({CURRENT: None, INTERPRETED: [], **handling(None, is_final=True)})
 
 
 def current() -> Trace:
