@@ -16,7 +16,7 @@ RNG = np.random.default_rng(0)
     ("function", "words"),
     [
         (lambda x: x.any() and x, "on one path"),
-        (lambda x: {0: 1}[x.argmax()], "traced data"),
+        (lambda x: {x.argmax()}, "traced data"),
         (lambda x: np.unstack(x[x > 0]), "fixed length"),
         (lambda x: np.linalg.tensorinv(x), "np.linalg.tensorinv"),
         (lambda x: np.linalg.tensorsolve([[2.0]], [1.0]), "np.linalg.tensorsolve"),

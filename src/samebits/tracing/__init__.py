@@ -8,7 +8,7 @@ from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.function import jit
 from samebits.tracing.python import caching, callables  # noqa: F401
 from samebits.tracing.python.models import launches, numpy_objects  # noqa: F401
-from samebits.tracing.python.models.stdlib import complex_math, operators, reflection  # noqa: F401
+from samebits.tracing.python.models.stdlib import complex_math, operators, ordering, reflection  # noqa: F401
 from samebits.tracing.rules import methods  # noqa: F401
 from samebits.tracing.rules.checks import require
 from samebits.tracing.traced import trace

@@ -642,7 +642,7 @@ def test_paths_that_disagree_are_named(function):
 
 def test_a_long_loop_that_python_must_run_says_why():
     def lookup(x):
-        table = {k: k for k in range(5)}
+        table = {k: k for k in range(500)}
         for i in range(10**7):
             x += table[i % 5]
 

@@ -1,7 +1,6 @@
 """Lists and deques that compiled loops and branches change do what they do in Python."""
 
 import copy
-import heapq
 import math
 from collections import deque
 
@@ -454,16 +453,10 @@ def test_raises_where_python_does(use, kind, device):
             run(INPUTS[0])
 
 
-def heap(x):
-    waiting = []
-    for value in x:
-        heapq.heappush(waiting, value)
-
-
 def counts(x):
     seen = {}
     for value in x:
-        seen[value] = 1
+        seen[value] = seen.get(value, 0) + 1
 
 
 def neighbours(x):
@@ -503,7 +496,6 @@ def walks_a_queue(x):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (heap, "in a heap"),
         (counts, "as a key"),
         (neighbours, "an item of a list"),
         (parents, "not all alike"),

@@ -177,5 +177,5 @@ def test_tuples_with_two_nans_are_not_guessed_at():
     assert largest(VALUES) == (9.1, 5)
     twice = sb.jit(lambda x: (float(x[0]), 0) < (float(x[1]), 1), device="reference")
     assert not twice(np.array([np.nan, 1]))
-    with pytest.raises(sb.LaunchError, match="both tuples have a NaN"):
+    with pytest.raises(sb.LaunchError, match="two NaNs meet"):
         twice(np.array([np.nan, np.nan]))

@@ -40,6 +40,7 @@ class Hints:
     numbers: NumberHistory | None = None
     guards_ints: bool = False  # whether arguments that are ints are among those numbers
     unrolled: dict[Hashable, Error] = field(default_factory=dict)  # each loop with what needs its values
+    unbounded: set[Hashable] = field(default_factory=set)  # loops that data end, so their counters are data
     is_cautious: bool = False
     is_bold: bool = False
     raises_by_paths: bool = False  # see `flow/raising.py`
@@ -69,6 +70,9 @@ class Hints:
         culprits = getattr(error, "culprits", ())
         if any(type(each) is Raising for each in culprits):
             return self.learn_of_raising(error)
+        if retried := self.unbounded & self.unrolled.keys() & set(culprits):
+            self.unrolled = {site: why for site, why in self.unrolled.items() if site not in retried}
+            return True
         labels = {each for each in culprits if isinstance(each, str)}
         loops = [each for each in culprits if each not in labels and each not in self.unrolled]
         if self.numbers and not labels <= self.numbers.needed:

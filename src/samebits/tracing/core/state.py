@@ -148,6 +148,7 @@ class Trace:
         self.written_in: dict[Hashable, list[Storage]] = {}  # by each kept loop, when it was last traced
         self.turns: dict[Hashable, int] = {}  # the most that each kept loop takes
         self.listed: set[Node] = set()  # the constants that Python had as lists
+        self.copied_items: set[Storage] = set()  # of the arrays that came out of tables
         self.stand_ins: dict[Hashable, tuple[Node, Any]] = {}  # see `models/empty_lists.py`
         self.made_once: dict[Hashable, Any] = {}  # for all passes over a loop's body, so that it settles
         self.choices: dict[int, Any] = {}  # the strings and members of enums among which a run chooses

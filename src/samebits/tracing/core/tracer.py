@@ -147,6 +147,9 @@ class Tracer(ArrayLike):
         """`value` has this one's type, and broadcasts to its shape."""
         self.require_alive()
         if not self.is_writable:
+            if self.storage in self.scope.trace.copied_items:
+                fix = "keep the arrays as the rows of one array, and index that"
+                raise unsupported("storing into an array that traced data picked from a list", fix)
             what = "is read-only" if self.kind is ARRAY else "is a scalar, not an array"
             raise ValueError(f"the destination of this assignment {what}")
         self.storage.store(self.path, value)

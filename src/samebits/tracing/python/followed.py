@@ -27,11 +27,18 @@ def is_same_item(one: Any, other: Any) -> bool:
     return one is other
 
 
+def is_found(each: Any, item: Any) -> bool:
+    """Whether a search of a list stops here. It has a model too."""
+    return each is item or bool(each == item)
+
+
 def in_lexical_order(compare: Callable[[Any, Any], Any], one: Sequence[Any], other: Sequence[Any]) -> Any:
+    """It has no early return, at which the items of all places would meet, whatever their types."""
+    answer, is_tied = compare(len(one), len(other)), True
     for a, b in zip(one, other, strict=False):
-        if not (is_same_item(a, b) or a == b):
-            return compare(a, b)
-    return compare(len(one), len(other))
+        if is_tied and not (is_same_item(a, b) or a == b):
+            answer, is_tied = compare(a, b), False
+    return answer
 
 
 def tolist(array: Any) -> list[Any]:
@@ -52,7 +59,7 @@ def split(array: Any, cuts: Any) -> list[Any]:
 
 def contains(items: Iterable[Any], item: Any) -> bool:
     for each in items:
-        if each == item:
+        if is_found(each, item):
             return True
     return False
 
@@ -60,15 +67,102 @@ def contains(items: Iterable[Any], item: Any) -> bool:
 def count(items: Iterable[Any], item: Any) -> int:
     found = 0
     for each in items:
-        found += 1 if each == item else 0
+        found += 1 if is_found(each, item) else 0
     return found
 
 
 def index(items: Iterable[Any], item: Any) -> int:
     for position, each in enumerate(items):
-        if each == item:
+        if is_found(each, item):
             return position
     raise ValueError(f"{item!r} is not in list")
+
+
+def mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    results = []
+    for item in items:
+        results.append(function(item))
+    return results
+
+
+# Heaps. These make CPython's comparisons, so the list has CPython's layout.
+
+
+def heappush(heap: list[Any], item: Any, /) -> None:
+    heap.append(item)
+    _rise(heap, 0, len(heap) - 1, item)
+
+
+def heappop(heap: list[Any], /) -> Any:
+    last = heap.pop()
+    return heapreplace(heap, last) if heap else last
+
+
+def heapreplace(heap: list[Any], item: Any, /) -> Any:
+    least = heap[0]
+    _sink(heap, 0, item)
+    return least
+
+
+def heappushpop(heap: list[Any], item: Any, /) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+def heapify(heap: list[Any], /) -> None:
+    for top in reversed(range(len(heap) // 2)):
+        _sink(heap, top, heap[top])
+
+
+def _rise(heap: list[Any], top: int, hole: int, item: Any) -> None:
+    while hole > top and item < (above := heap[(parent := (hole - 1) // 2)]):
+        heap[hole], hole = above, parent
+    heap[hole] = item
+
+
+def _sink(heap: list[Any], top: int, item: Any) -> None:
+    """The hole goes down to a leaf, and the item rises from there."""
+    hole = top
+    while (child := 2 * hole + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[hole], hole = heap[child], child
+    _rise(heap, top, hole, item)
+
+
+# Binary search
+
+
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
+    return _bisect(True, a, x, lo, hi, key)
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
+    return _bisect(False, a, x, lo, hi, key)
+
+
+def insort_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+    a.insert(_bisect(True, a, x if key is None else key(x), lo, hi, key), x)
+
+
+def insort_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+    a.insert(_bisect(False, a, x if key is None else key(x), lo, hi, key), x)
+
+
+def _bisect(is_left: bool, items: Any, wanted: Any, low: int, high: int | None, key: Any) -> int:
+    if low < 0:
+        raise ValueError("lo must be non-negative")
+    low, high = operator.index(low), len(items) if high is None or high == -1 else operator.index(high)
+    while low < high:
+        middle = (low + high) // 2
+        found = items[middle] if key is None else key(items[middle])
+        if found < wanted if is_left else not wanted < found:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+# Numbers
 
 
 def gcd(*numbers: int) -> int:
@@ -78,6 +172,39 @@ def gcd(*numbers: int) -> int:
         while rest:
             divisor, rest = rest, divisor % rest
     return divisor
+
+
+def lcm(*numbers: int) -> int:
+    multiple = 1
+    for number in numbers:
+        size = abs(operator.index(number))
+        multiple = multiple // math.gcd(multiple, size) * size if size else 0
+    return multiple
+
+
+def factorial(number: int, /) -> int:
+    return perm(number, number)
+
+
+def perm(n: int, k: int | None = None, /) -> int:
+    n, k = operator.index(n), operator.index(n if k is None else k)
+    if n < 0 or k < 0:
+        raise ValueError("the arguments must not be negative")
+    ways = int(k <= n)
+    for taken in range(k * ways):
+        ways *= n - taken
+    return ways
+
+
+def comb(n: int, k: int, /) -> int:
+    n, k = operator.index(n), operator.index(k)
+    if n < 0 or k < 0:
+        raise ValueError("the arguments must not be negative")
+    ways = int(k <= n)
+    for taken in range(min(k, n - k)):
+        shared = math.gcd(ways, taken + 1)  # so that no step is larger than the result
+        ways = ways // shared * ((n - taken) // ((taken + 1) // shared))
+    return ways
 
 
 def isqrt(number: int, /) -> int:
@@ -103,6 +230,11 @@ def bit_length(number: int) -> int:
     return length
 
 
-OF_MATH = gcd, isqrt, isclose
-OF_LISTS = contains, count, index
-ALL = yielding, either, tolist, split, better_by_key, in_lexical_order, bit_length, *OF_MATH, *OF_LISTS
+OF_MATH: tuple[Callable[..., Any], ...] = gcd, isqrt, isclose
+OF_COUNTING: tuple[Callable[..., Any], ...] = lcm, factorial, perm, comb
+OF_HEAPQ = heappush, heappop, heapreplace, heappushpop, heapify
+OF_BISECT = bisect_left, bisect_right, insort_left, insort_right
+ALL = (
+    *(yielding, either, better_by_key, in_lexical_order, tolist, split, contains, count, index),
+    *(mapped, *OF_HEAPQ, _rise, _sink, *OF_BISECT, _bisect, *OF_MATH, *OF_COUNTING, bit_length),
+)

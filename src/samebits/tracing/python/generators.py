@@ -6,8 +6,9 @@ from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
 
-from samebits.tracing.core.refusals import Raised
+from samebits.tracing.core.refusals import Raised, refusal
 from samebits.tracing.core.state import current
+from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.python.frames import Controlled
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state import exceptions
@@ -34,6 +35,9 @@ class Generator:
         if frame is None:
             raise sent if isinstance(sent, Raised) else Raised(StopIteration())
         current().heap.changing(self)
+        if not isinstance(sent, Raised) and _has_lost_values(frame):
+            why = "this goes on with a generator after a run-time condition, such as that of a `break`"
+            raise refusal(why, "write the generator's loop here, or move the condition into the generator")
         is_delegating = frame.is_suspended and frame.graph.instructions[frame.position - 2].name == "send"
         if isinstance(sent, Raised) and is_delegating:
             frame.position -= 2
@@ -88,6 +92,12 @@ class Generator:
         except Raised as raised:
             if not isinstance(raised.error, GeneratorExit | StopIteration):
                 raise
+
+
+def _has_lost_values(frame: Controlled) -> bool:
+    """A suspended frame takes no part in joins, so it loses what it made in a branch that has ended."""
+    live = [frame.variables[number] for number in frame.graph.live[frame.position]]
+    return any(type(each) is Tracer and not each.scope.is_open for each in (*live, *frame.stack))
 
 
 for _method in (Generator.__iter__, Generator.__next__, Generator.send, Generator.throw, Generator.close):

@@ -6,6 +6,7 @@ joins the values on entry and those at the end of the turn, until that state's o
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from itertools import starmap
 from typing import Any
@@ -39,7 +40,7 @@ _MOST_RESHAPING_TURNS = 24  # that are unrolled so that each has arrays of fixed
 _MOST_LISTED_TURNS = 32
 _MOST_GROWING_TURNS = 256  # that are unrolled so that an int may outgrow 64 bits
 
-
+_UNNAMED = "what this loop changes"
 _ENDLESS = Complaint(LaunchError, "this loop has taken 2**63 turns", "give it an end")
 
 
@@ -89,7 +90,7 @@ class KeptLoop:
     def write(self, *, may_peel: bool) -> tuple[Paths, int]:
         """The paths after it, and the most turns that are left over."""
         self._may_peel = may_peel
-        state, are_fixed = self._first_guess(), None
+        state, are_fixed, label = self._first_guess(), None, _UNNAMED
         for _ in range(_MOST_PASSES):
             asked = current().stand_ins_used
             body, paths = self._trace(state, are_fixed)
@@ -115,8 +116,10 @@ class KeptLoop:
                 )
             if is_settled:
                 return self._finish(following, body, paths), self._period - 1
+            label = _growing(state.join, following.join)
             state, are_fixed = following, fixed
-        raise MismatchError("what this loop changes", "takes another form at every turn")
+        fix = "append its parts to a list, and put them together after the loop"
+        raise MismatchError(label, "takes another form at every turn", fix)
 
     # Finding the state
 
@@ -136,6 +139,9 @@ class KeptLoop:
     def _label(self, variable: int) -> str:
         return f"`{self._frame.names[variable]}`"
 
+    def _origin(self, is_fixed: bool) -> Origin:
+        return Origin(frozenset([self._site]), is_fixed and self._site not in current().hints.unbounded)
+
     def _trace(self, state: _State, are_fixed: Sequence[bool] | None) -> tuple[Arm, Paths]:
         trace, b, body, count = current(), builder(), Arm(), self._count
         initial = state.join.nodes_of(0)
@@ -145,11 +151,11 @@ class KeptLoop:
         with body.entered():
             counter = b.input(I64, ())
             is_fixed = count is None or trace.is_stand_in_number(count)
-            trace.origins[counter] = Origin(frozenset([self._site]), is_fixed)
+            trace.origins[counter] = self._origin(is_fixed)
             state.join.fill([b.input(*slot.form) for slot in state.join.slots])
             for at, (slot, node) in enumerate(zip(state.join.slots, initial, strict=True)):
                 is_fixed = (not node or trace.is_stand_in(node)) and (not are_fixed or are_fixed[at])
-                trace.origins[slot.node] = Origin(frozenset([self._site]), is_fixed)
+                trace.origins[slot.node] = self._origin(is_fixed)
             if bounds(last)[1] > MOST_TURNS:
                 last = symbolic.smaller(last, MOST_TURNS)
             turn = 0 if self._iterator is None else integer_of(b.bounded(counter, 0, last))
@@ -240,11 +246,9 @@ class KeptLoop:
         is_fixed = trace.is_stand_in(tape.outputs[0]) and (count is None or trace.is_stand_in_number(count))
         for result, start, output in zip(results, first, tape.outputs[1:], strict=True):
             if isinstance(result, nodes.Result):
-                origin = Origin(
-                    frozenset([self._site]),
-                    is_fixed and trace.is_stand_in(start) and trace.is_stand_in(output),
+                trace.origins[result] = self._origin(
+                    is_fixed and trace.is_stand_in(start) and trace.is_stand_in(output)
                 )
-                trace.origins[result] = origin
         trace.hints.is_bold = True
         join.fill([results[kept.index(place)] for place in places])
         return after()
@@ -333,6 +337,12 @@ def _left_by_turn(join: Join) -> list[Node]:
     """Call it within the body. A variable that the turn leaves as None has nothing for its slots."""
     pairs = zip(join.slots, join.nodes_of(1), strict=True)
     return [node or builder().filled(0, *slot.form) for slot, node in pairs]
+
+
+def _growing(before: Join, after: Join) -> str:
+    """The name of a variable that has more slots than it had."""
+    old, new = (Counter(slot.label.partition("[")[0] for slot in join.slots) for join in (before, after))
+    return next(filter(None, new - old), _UNNAMED)
 
 
 def _may_scale(old: int, new: int) -> bool:

@@ -4,12 +4,14 @@ A list is its known items, then a table, then what it was given under a run-time
 The last may be unlike, so each pattern has a table of its own. The list gets its real items after the run:
 
     while ...: history.append((t, u))    ->    ts[n] = t; us[n] = u; n += 1
+
+A dict's log has the pairs that were stored under run-time keys. Nothing can read the dict after that.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +39,7 @@ class Log:
     def __init__(self, items: Any) -> None:
         self._items = items
         self.table: Table | None = None
+        self.culprits: frozenset[Hashable] = frozenset()  # of a dict's keys
         self._sites: dict[Pattern | str, Contents] = {}
 
     def _site(self, key: Pattern | str) -> HeapLocation:
@@ -160,7 +163,7 @@ class Log:
     def drain(self) -> None:
         """Make ordinary items of it, if their number is known."""
         trace = current()
-        if type(self.length) is Symbolic or len(self._used()) > 2:
+        if type(self.length) is Symbolic or len(self._used()) > 2 or isinstance(self._items, dict):
             raise self.unknown()
         given = [table for table in (self.table, self._appended()) if table]
         items = [table.item(position) for table in given for position in range(table.length)]
@@ -168,6 +171,10 @@ class Log:
         trace.hints.is_bold = True
 
     def unknown(self) -> UnknownValueError:
+        if isinstance(self._items, dict):
+            why = "this reads a dict that was given traced data as a key, so only a run can tell its entries"
+            fix = "index an array or a list by the data, or use np.unique, np.isin or np.bincount"
+            return UnknownValueError(why, caller_span(), fix).blaming(self.culprits)
         trace, length = current(), self.length + sum(table.length for table in self._used().values())
         why = "this needs each item of a list, but only a run can tell how many that has"
         fix = "make it an array with np.array, or take its items by an index, a slice or a loop"

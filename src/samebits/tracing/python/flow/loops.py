@@ -110,6 +110,7 @@ def _watch(frame: Followed, loop: PythonLoop, run: Activation, iterator: Any) ->
     trace = current()
     latest, run.operations = trace.operations - run.operations, trace.operations
     if iterator is None and trace.scope is not run.scope and run.turns > _MOST_GUARDED_TURNS:
+        trace.hints.unbounded.add(frame.site_of(loop))
         raise run.obstacle
     if type(iterator) is Counted and run.turns > _MOST_PEELED + 3 and not frame.graph.has_early_exit(loop):
         if at_most(MAX_OPERATIONS, latest * iterator.remaining):

@@ -38,7 +38,7 @@ from samebits.tracing.core.unions import NumberType
 from samebits.tracing.python.flow import parts
 from samebits.tracing.python.flow.numbers import is_number, joint_types
 from samebits.tracing.python.state.effects import SideEffects
-from samebits.tracing.python.state.values import Deferred, is_optional, is_plain, number_of_choice
+from samebits.tracing.python.state.values import Deferred, is_choice, is_optional, is_plain, number_of_choice
 
 _LABEL = "an item of this list"
 _CHANGED = Complaint(LaunchError, "an array in this list has changed", "append a copy")
@@ -130,7 +130,7 @@ class Split:
         self.outline: list[Any] = []
         self.values: list[Any] = []
         self.holders: list[Any] = []
-        _mapped(_numbered(item), self.values.append, self)
+        _mapped(item, self.values.append, self)
 
     def copied(self) -> Split:
         """From now on a store into one of its arrays spoils the witness, which `require_intact` reads."""
@@ -159,7 +159,7 @@ class Pattern:
             leaves.append(leaf_of(value))
             return Tracer(lift(value).node, lift(value).kind)
 
-        model = _mapped(_numbered(item), stand_in)
+        model = _mapped(item, stand_in)
         return Pattern(tuple(Split(model).outline), tuple(leaves), model)
 
     def item(self, row: Sequence[Node]) -> Any:
@@ -170,6 +170,7 @@ class Pattern:
             if type(value) is Tracer and value.kind is ARRAY:
                 value.is_writable, value.storage.links = False, ()
                 value.storage.link(Link(current().heap.witness))
+                current().copied_items.add(value.storage)
         return made
 
     def stacked(self, columns: Sequence[Node]) -> Tracer:
@@ -210,10 +211,10 @@ class Pattern:
 
 
 def _numbered(item: Any) -> Any:
-    """All strings are alike, as the numbers of choices."""
-    if type(item) is not str:
+    """All strings are alike, as the numbers of choices. So are the members of one enum."""
+    if type(item) is Deferred or not is_choice(item):
         return item
-    return Deferred(str, current().choices.get, lift(number_of_choice(item)))
+    return Deferred(type(item), current().choices.get, lift(number_of_choice(item)))
 
 
 def leaf_of(value: Any) -> Leaf:
@@ -270,6 +271,7 @@ def _mapped(
     value: Any, leaf_for: Callable[[Any], Any], split: Split | None = None, is_copy: bool = False
 ) -> Any:
     """With other leaves; or, with a `split`, only a walk. What `is_copy` has no plain numbers for leaves."""
+    value = value if is_copy else _numbered(value)
     if isinstance(value, ArrayLike) or (is_number(value) and not is_copy):
         return leaf_for(value)
     is_whole = current().heap.outer(value) or callable(value) or is_plain(value)

@@ -115,6 +115,10 @@ class Table:
         columns = (self._rows(old, first, new.shape[0]).put(builder(), old, new) for old, new in pairs)
         return replace(self, columns=tuple(columns))
 
+    def shuffled(self, rows: Sequence[Node]) -> Table:
+        """With its rows in an order that data have chosen."""
+        return replace(self, start=0, is_shuffled=True).with_rows(0, rows)
+
     def with_item(self, position: int, item: Any) -> Table:
         b, heap, split = builder(), current().heap, Split(item)
         if old := next((each for each in split.holders if not heap.is_new(each)), None):

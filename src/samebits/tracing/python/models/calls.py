@@ -30,7 +30,7 @@ _ASKING = {
     *map(
         id, (operator.is_, operator.is_not, operator.__eq__, operator.__ne__, operator.truth, operator.not_)
     ),
-    *map(id, (bool, isinstance, str, repr, format, followed.is_same_item)),
+    *map(id, (bool, isinstance, str, repr, format, followed.is_same_item, followed.is_found)),
 }
 # These only keep such a value or pass it on, if it comes after so many arguments.
 _KEEPING = {
@@ -131,6 +131,15 @@ def either(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     if type(condition) is bool:
         return then() if condition else otherwise()
     return call(followed.either, condition, _Own(then), _Own(otherwise))
+
+
+def first_of(cases: Sequence[tuple[Any, Callable[[], Any]]], otherwise: Callable[[], Any]) -> Any:
+    """As `either`, for a chain of `if` and `elif`. It halves the chain, so that long ones nest shallowly."""
+    if len(cases) <= 1:
+        return either(*cases[0], otherwise) if cases else otherwise()
+    early, late = cases[: len(cases) // 2], cases[len(cases) // 2 :]
+    is_early = functools.reduce(functools.partial(call, operator.or_), (holds for holds, _ in early))
+    return either(is_early, lambda: first_of(early[:-1], early[-1][1]), lambda: first_of(late, otherwise))
 
 
 def follow(function: Any) -> Callable[..., Any]:

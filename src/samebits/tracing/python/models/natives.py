@@ -98,7 +98,7 @@ def ours(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 def stacked(value: Any, is_cast: bool = False, depth: int = 3) -> Any:
     """NumPy takes a list that ends in a log as an array, and a deque as a list."""
     heap, value = current().heap, optionals.present(value)
-    if log := heap.log_in(value):
+    if not isinstance(value, dict) and (log := heap.log_in(value)):
         current().step()
         known = stacked(items_of(heap.fill_known(value)), is_cast)
         first = [unions.resolved(_array_of, (known,), {}, is_cast)] if known else []

@@ -40,6 +40,7 @@ from samebits.tracing.python.state.values import (
     Deferred,
     Unjoinable,
     built_in_base,
+    extend,
     is_plain,
     items_of,
     refill,
@@ -71,7 +72,9 @@ class SideEffects:
         calls = [*calls, *heap.logged_in(calls)]
         stores: list[Effect] = list(heap.effects())
         self.any = bool(calls or stores)
-        self.are_repeatable = not calls and all(store.function is not list.extend for store in stores)
+        self.are_repeatable = not calls and all(
+            store.function not in (list.extend, extend) for store in stores
+        )
         for call in calls:
             self._expression(call)
         for function, args in stores:
@@ -203,7 +206,7 @@ class SideEffects:
         if isinstance(value, CONTAINERS):
             self._fill(made, value)
             for records in self._heap.logged_in(value):
-                writer.lines.append(writer.call(base.extend, made, self._expression(records)))
+                writer.lines.append(writer.call(extend, made, self._expression(records)))
         members = (member for each in kind.__mro__ for member in vars(each).values())
         slots = [member for member in members if type(member) is MemberDescriptorType]
         return self._with_attributes(value, self._with_slots(value, made, *slots))

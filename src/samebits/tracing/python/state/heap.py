@@ -38,6 +38,7 @@ from samebits.tracing.python.state.values import (
     Contents,
     Deferred,
     built_in_base,
+    extend,
     is_plain,
     items_of,
     refill,
@@ -132,9 +133,13 @@ class Heap(Adoption):
 
     def entry(self, mapping: dict[Any, Any], key: Any, label: str = "") -> Any:
         """`mapping[key]`, or MISSING. It depends on no other entry."""
-        mirror = self._unfilled(self.require_unspent(mapping))
-        if mirror is None or not is_plain(key):
-            return dict.get(self.fill(mapping), key, MISSING)
+        if log := self.log_in(mapping):
+            raise log.unknown()
+        return self._known_entry(mapping, key, label)
+
+    def _known_entry(self, mapping: dict[Any, Any], key: Any, label: str = "") -> Any:
+        if (mirror := self._unfilled(mapping)) is None or not is_plain(key):
+            return dict.get(self.fill_known(mapping), key, MISSING)
         if key not in mirror.entries:
             outer, guards = self._outer[id(mapping)], self.guards
             found = guards.entry(outer.source, key)
@@ -142,7 +147,7 @@ class Heap(Adoption):
                 found = guards.read(_LAZY_IMPORT.resolve, found)
             label = label or self._entry_label(mapping, key)
             mirror.entries[key] = self.adopt(found, label, outer.is_argument)
-            self._watch(label, mirror.entries[key], functools.partial(self.entry, mapping, key))
+            self._watch(label, mirror.entries[key], functools.partial(self._known_entry, mapping, key))
         return mirror.entries[key]
 
     def _entry_label(self, mapping: dict[Any, Any], key: Any) -> str:
@@ -155,7 +160,7 @@ class Heap(Adoption):
 
     def entry_location(self, mapping: dict[Any, Any], key: Any) -> HeapLocation:
         read, restore = (
-            functools.partial(self.entry, mapping, key),
+            functools.partial(self._known_entry, mapping, key),
             functools.partial(self._put_entry, mapping, key),
         )
         label = f"`{key}`" if type(key) is str else "this entry"
@@ -165,7 +170,7 @@ class Heap(Adoption):
     def set_entry(self, mapping: dict[Any, Any], key: Any, value: Any) -> None:
         """MISSING deletes it."""
         mirror = self._unfilled(mapping)
-        if mirror is None or value is MISSING or not is_plain(key):
+        if mirror is None or value is MISSING or self.log_in(mapping) or not is_plain(key):
             present = dict.get(self.fill(mapping), key, MISSING)
         else:
             present = mirror.entries.get(key, MISSING)
@@ -455,7 +460,7 @@ class Heap(Adoption):
                 if list(map(id, items := items_of(container))) != list(map(id, mirror.given)):
                     yield Effect(refill, (container, items))
             for records in self.logged_in(container):
-                yield Effect(built_in_base(type(container)).extend, (container, records))
+                yield Effect(extend, (container, records))
 
     def logged_in(self, items: Any) -> list[Deferred]:
         """What a list has at its end, but only after the run: one more list, or none."""

@@ -129,6 +129,16 @@ def refill(container: Any, items: list[Any]) -> None:
         (base.update if isinstance(container, set) else base.extend)(container, items)
 
 
+def extend(container: Any, records: list[Any]) -> None:
+    """Give a list or a deque the items of its log, or a dict the pairs."""
+    base = built_in_base(type(container))
+    if isinstance(container, dict):
+        for key, value in records:
+            base.__setitem__(container, key, value)
+    else:
+        base.extend(container, records)
+
+
 def with_items(container: Any, items: list[Any]) -> Any:
     """A tuple or container like this one, which holds those instead."""
     if isinstance(container, tuple):

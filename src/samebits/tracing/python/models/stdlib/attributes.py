@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import _thread
+import enum
 import functools
+import operator
 import types
 from collections import namedtuple
 from types import (
@@ -31,10 +33,17 @@ from samebits.tracing.python import followed
 from samebits.tracing.python.bytecode import getattr_for_first_item
 from samebits.tracing.python.flow.numbers import require_items
 from samebits.tracing.python.models import natives, unions
-from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.models.calls import call, first_of, model
 from samebits.tracing.python.models.foreign import labelled, libraries
 from samebits.tracing.python.models.stdlib import stacking
-from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
+from samebits.tracing.python.state.values import (
+    CONTAINERS,
+    Deferred,
+    built_in_base,
+    is_choice,
+    is_plain,
+    type_of,
+)
 
 _METHODS = FunctionType, MethodDescriptorType, WrapperDescriptorType
 _FIELDS = MemberDescriptorType, GetSetDescriptorType
@@ -104,6 +113,12 @@ def _load(owner: Any, name: str) -> Any:
         return _of_traced(owner, name)
     if is_labelled(type_of(owner)) and (found := labelled.attribute(owner, name)) is not MISSING:
         return found
+    if kind is Deferred and is_choice(owner) and _has_only_named_members(owner.kind):
+        *others, last = owner.kind
+        cases = [
+            (call(operator.is_, owner, each), functools.partial(_of_member, each, name)) for each in others
+        ]
+        return first_of(cases, functools.partial(_of_member, last, name))
     if kind is Deferred and owner.kind is not str:
         raise natives.not_known(owner)
     if kind is Super:
@@ -133,6 +148,14 @@ def _load(owner: Any, name: str) -> Any:
         if fallback is MISSING or not raised.is_catchable:
             raise
     return call(fallback, owner, name)
+
+
+def _has_only_named_members(kind: type) -> bool:
+    return issubclass(kind, enum.Enum) and not issubclass(kind, enum.Flag)
+
+
+def _of_member(member: enum.Enum, name: str) -> Any:
+    return _load(current().heap.pin(member), name)
 
 
 def _of_lazy_module(module: ModuleType, name: str) -> Any:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import bisect
 import collections
 import functools
-import heapq
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -16,13 +14,14 @@ from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
+from samebits.tracing.python import followed
 from samebits.tracing.python.flow import logs
 from samebits.tracing.python.flow.patterns import Split
 from samebits.tracing.python.models import natives
-from samebits.tracing.python.models.calls import call, model, model_each
+from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.models.natives import expose, hashable
-from samebits.tracing.python.models.stdlib import attributes, iteration, lists, stacking, text
-from samebits.tracing.python.state.values import CONTAINERS, items_of, type_of
+from samebits.tracing.python.models.stdlib import attributes, iteration, keys, lists, stacking, text
+from samebits.tracing.python.state.values import CONTAINERS, holds_traced, items_of, type_of
 
 KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict
 
@@ -32,7 +31,7 @@ _CHANGING = frozenset(
     update difference_update intersection_update symmetric_difference_update""".split()
 )
 _COMPARING = frozenset("__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __hash__".split())
-_SEARCHING = frozenset({"__contains__", "index", "count"})
+_SEARCHING = {"__contains__": followed.contains, "index": followed.index, "count": followed.count}
 _KEYED = frozenset("__contains__ __delitem__ add discard move_to_end pop remove".split())
 _TAKING_ITEMS = frozenset("__init__ __iadd__ extend extendleft".split())
 _POSITIONAL = frozenset(
@@ -66,6 +65,8 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
         return text.repr_of_container(container)
     if isinstance(container, set | frozenset):
         return _of_set(descriptor, container, *args, **keywords)
+    if is_sequence and name in _SEARCHING and len(args) == 1 and holds_traced((heap.fill(container), args)):
+        return call(_SEARCHING[name], tuple(items_of(container)), *args)
     if name in _COMPARING or (is_sequence and name in _SEARCHING):
         plain = natives.run(descriptor.__objclass__, _own_items(descriptor.__objclass__, container))
         heap.identities.require_nans(*_contents(plain), *map(_contents, args))
@@ -108,6 +109,8 @@ def _of_dict(name: str, *args: Any) -> tuple[Any, ...]:
 
 def _of_set(descriptor: Any, members: Any, /, *args: Any, **keywords: Any) -> Any:
     heap, name = current().heap, descriptor.__name__
+    if name == "__contains__" and (found := keys.matches(members, *args)) is not None:
+        return keys.is_among(found)
     is_unordered = any(map(heap.is_unordered, (members, *args)))
     if name in _KEYED and args:
         args = hashable(args[0]), *args[1:]
@@ -198,27 +201,10 @@ def _added(items: list[Any], other: Any) -> Any:
     return _extended(method(list.copy, items), method(list.copy, other))
 
 
-@model(list.sort)
-def _sort(items: list[Any], **options: Any) -> None:
-    method(list.__setitem__, items, slice(None), iteration.in_order(method(list.copy, items), **options))
-
-
 @model(list.remove, deque.remove)
 def _remove(items: Any, item: Any) -> None:
     base: Any = list if isinstance(items, list) else deque
     method(base.__delitem__, items, method(base.index, items, item))
-
-
-def _ordering(function: Callable[..., Any], items: Any, /, *args: Any) -> Any:
-    """A function that compares the items of a list while it moves them."""
-    if expose(items) is not items or expose(args) is not args:
-        raise unsupported(f"`{function.__name__}` on objects", "order tuples of numbers")
-    iteration.require_known_order((*items[:2], *args) if len(items) + len(args) > 1 else ())
-    current().heap.changing_items(items)
-    return natives.run(function, items, *args)
-
-
-model_each(_ordering, heapq.heappush, heapq.heappop, heapq.heapify, bisect.insort_left, bisect.insort_right)
 
 
 # Dicts, whose entries are read and written one at a time
@@ -229,7 +215,8 @@ def _entry(mapping: Any, key: Any) -> Any:
 
 
 def _set(mapping: Any, key: Any, value: Any) -> None:
-    natives.run(current().heap.set_entry, mapping, hashable(key), value)
+    if not keys.store(mapping, key, value):
+        natives.run(current().heap.set_entry, mapping, hashable(key), value)
 
 
 def _store(mapping: Any, key: Any, value: Any) -> None:
@@ -240,16 +227,30 @@ def _store(mapping: Any, key: Any, value: Any) -> None:
         _set(mapping, key, value)
 
 
+def _looked_up(mapping: Any, key: Any, otherwise: Callable[[], Any]) -> Any:
+    if (found := keys.matches(mapping, key)) is not None:
+        return keys.chosen(found, functools.partial(_entry, mapping), otherwise)
+    return otherwise() if (value := _entry(mapping, key)) is MISSING else value
+
+
 def _item(mapping: Any, key: Any) -> Any:
-    if (found := _entry(mapping, key)) is not MISSING:
-        return found
-    if (otherwise := attributes.method(mapping, "__missing__")) is MISSING:
+    def absent() -> Any:
+        if (otherwise := attributes.method(mapping, "__missing__")) is not MISSING:
+            return call(otherwise, hashable(key))
+        if holds_traced(key):
+            keys.note_present(mapping, key)
         raise Raised(KeyError(key))
-    return call(otherwise, key)
+
+    return _looked_up(mapping, key, absent)
 
 
 def _get(mapping: Any, key: Any, default: Any = None) -> Any:
-    return default if (found := _entry(mapping, key)) is MISSING else found
+    return _looked_up(mapping, key, lambda: default)
+
+
+def _has(mapping: Any, key: Any) -> Any:
+    found = keys.matches(mapping, key)
+    return _entry(mapping, key) is not MISSING if found is None else keys.is_among(found)
 
 
 def _set_default(mapping: Any, key: Any, default: Any = None) -> Any:
@@ -268,9 +269,9 @@ def _make_default(mapping: Any, key: Any) -> Any:
 def _pairs(source: Any) -> Iterable[Any]:
     if isinstance(source, dict) and current().heap.lookup(type(source), "__iter__") is dict.__iter__:
         return dict.items(current().heap.fill(source))
-    if (keys := attributes.load(source, "keys", None)) is None:
+    if (listing := attributes.load(source, "keys", None)) is None:
         return (iteration.unpack(pair, 2, None) for pair in iteration.items(source))
-    return ([key, call(operator.getitem, source, key)] for key in iteration.listed(call(keys)))
+    return ([key, call(operator.getitem, source, key)] for key in iteration.listed(call(listing)))
 
 
 def _update(mapping: Any, source: Any = (), /, **named: Any) -> None:
@@ -300,14 +301,14 @@ def _count(counter: Any, iterable: Any) -> None:
         _set(counter, item, call(operator.add, _get(counter, item, 0), 1))
 
 
-def from_keys(kind: type, keys: Any, value: Any = None) -> Any:
-    return _merge(call(kind), [(key, value) for key in iteration.items(keys)])
+def from_keys(kind: type, iterable: Any, value: Any = None) -> Any:
+    return _merge(call(kind), [(key, value) for key in iteration.items(iterable)])
 
 
 _OF_DICTS: dict[str, Callable[..., Any]] = {
     "__getitem__": _item,
     "__setitem__": _set,
-    "__contains__": lambda mapping, key: _entry(mapping, key) is not MISSING,
+    "__contains__": _has,
     "__missing__": _make_default,
     "__init__": _initialise,
     "__ior__": _merge,

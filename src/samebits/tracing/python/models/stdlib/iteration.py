@@ -28,11 +28,6 @@ from samebits.tracing.python.models.stdlib import attributes, lists
 from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, is_plain, type_of
 from samebits.tracing.rules.arrays.taking import Flat
 
-_ORDERING = (
-    "Python cannot sort traced numbers, or keep them in a heap, since only a run can tell their order",
-    "keep them in an array, and use np.sort, np.argsort, np.argmin or np.searchsorted",
-)
-
 
 @model(iter)
 def iterator_of(value: Any, *sentinel: Any) -> Any:
@@ -383,27 +378,9 @@ model(any)(functools.partial(_quantified, True))
 model(all)(functools.partial(_quantified, False))
 
 
-@model(sorted)
-def in_order(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
-    every = listed(_in_any_order(iterable, key))
-    keys = [natives.expose(item if key is None else call(key, item)) for item in every]
-    require_known_order(keys if len(keys) > 1 else ())
-    order = natives.run(
-        sorted, range(len(every)), key=keys.__getitem__, reverse=call(operator.truth, reverse)
-    )
-    return current().heap.born([every[position] for position in order])  # type: ignore[no-any-return]
-
-
-def _in_any_order(iterable: Any, key: Any) -> Any:
+def in_any_order(iterable: Any, key: Any) -> Any:
     """No two members of a set tie, unless they are compared by a key."""
     return list(current().heap.fill(iterable)) if type(iterable) is set and key is None else iterable
-
-
-def require_known_order(values: Any) -> None:
-    """Python is about to compare these, or the first parts of those that are tuples."""
-    for value in values:
-        if type(first := value[0] if type(value) is tuple and value else value) is Tracer:
-            first.concrete(_ORDERING)
 
 
 def _extreme(beats: Any, name: str, /, *args: Any, key: Any = None, default: Any = MISSING) -> Any:
@@ -421,7 +398,7 @@ def _extreme(beats: Any, name: str, /, *args: Any, key: Any = None, default: Any
     def better_by_key(best: Any, item: Any) -> Any:
         return call(followed.better_by_key, beats, best, (call(key, item), item))
 
-    given = _in_any_order(args[0], key) if len(args) == 1 else args
+    given = in_any_order(args[0], key) if len(args) == 1 else args
     is_set, best = _folded(given, MISSING, better if key is None else better_by_key, first=first)
     empty = ValueError("there is no least or greatest of no items")
     return either(

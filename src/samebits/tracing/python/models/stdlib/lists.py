@@ -18,6 +18,7 @@ from samebits.source import INTERPRETED
 from samebits.tape.ir import symbolic
 from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
 from samebits.tracing.core.refusals import MismatchError, Raised
 from samebits.tracing.core.state import Known, builder, current
@@ -66,13 +67,30 @@ def _is_table(items: Any, key: Any) -> bool:
     given = [each.node for each in keys if type(each) is Tracer and not each.ndim and not each.type.is_float]
     if not any(trace.when_known(node) is Known.AT_RUN_TIME for node in given):
         return False
-    culprits = frozenset().union(*map(trace.culprits_of, given))
-    if trace.hints.is_cautious or not culprits or not all(map(trace.is_stand_in, given)):
-        return True
-    is_long = prod(trace.turns.get(each, 1) for each in culprits) > _MOST_UNROLLED_TURNS
-    if is_long and (known := items_of(trace.heap.fill(items))) and not _are_numbers(known):
+    if not is_left_to_the_run(given):
+        return False
+    if _may_be_unrolled(given) and (known := items_of(trace.heap.fill(items))) and not _are_numbers(known):
         raise unknown(given[0], _OF_OBJECTS)
-    return is_long
+    return True
+
+
+def is_left_to_the_run(given: Sequence[Node]) -> bool:
+    """Whether they are data, or else come from loops that are too long to unroll for their sake."""
+    trace = current()
+    culprits = frozenset().union(*map(trace.culprits_of, given))
+    return (
+        not _may_be_unrolled(given)
+        or prod(trace.turns.get(each, 1) for each in culprits) > _MOST_UNROLLED_TURNS
+    )
+
+
+def _may_be_unrolled(given: Sequence[Node]) -> bool:
+    trace = current()
+    return (
+        not trace.hints.is_cautious
+        and any(map(trace.culprits_of, given))
+        and all(map(trace.is_stand_in, given))
+    )
 
 
 def _are_numbers(items: Sequence[Any], *, of_one_type: bool = False) -> bool:

@@ -22,6 +22,7 @@ from samebits.tracing.core.refusals import (
     LaunchValueError,
     LaunchZeroDivisionError,
     Raised,
+    UnknownValueError,
     refusal,
     unsupported,
 )
@@ -224,7 +225,7 @@ _OWN = (
     "acos acosh asin asinh atan atan2 atanh cbrt cos cosh exp exp2 expm1 log10 log1p log2 sin sinh tan tanh"
 )
 _EXACT = "copysign degrees fabs fmod isfinite isinf isnan radians sqrt"
-_ON_HOST = "comb factorial fma frexp fsum lcm ldexp modf nextafter perm remainder ulp"
+_ON_HOST = "fma frexp fsum ldexp modf nextafter remainder ulp"
 
 
 def _own(name: str, *operands: Any) -> Any:
@@ -284,6 +285,16 @@ def _on_host_or_followed(written: Any, function: Any, /, *args: Any, **keywords:
     return call(written, *args, **keywords) if is_traced else natives.pure(function, *args, **keywords)
 
 
+def _counting(written: Any, function: Any, /, *args: Any) -> Any:
+    """The result soon outgrows 64 bits, so Python works it out if another trace can know the arguments."""
+    try:
+        return natives.pure(function, *args)
+    except UnknownValueError as error:
+        if error.culprits and not current().hints.is_cautious:
+            raise
+    return call(written, *args)
+
+
 def _rounding(function: Callable[..., Any], value: Any, /) -> Any:
     if is_plain(value):
         return natives.run(function, value)
@@ -304,6 +315,8 @@ for _name in _ON_HOST.split():
         model(getattr(math, _name))(functools.partial(natives.pure, getattr(math, _name)))
 for _written in followed.OF_MATH:
     model_each(functools.partial(_on_host_or_followed, _written), getattr(math, _written.__name__))
+for _written in followed.OF_COUNTING:
+    model_each(functools.partial(_counting, _written), getattr(math, _written.__name__))
 for _each, _formula in {math.log: _log, math.hypot: _hypot, math.pow: _pow}.items():
     model(_each)(functools.partial(_on_floats, _formula))
 model_each(_rounding, *_ROUNDING)

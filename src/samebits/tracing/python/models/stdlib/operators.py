@@ -50,7 +50,9 @@ _IDENTITY = (
     "compare it with `==`, or use `math.isnan`",
 )
 _TWO_NANS = Complaint(
-    LaunchError, "both tuples have a NaN here, which Python compares by identity", "compare item by item"
+    LaunchError,
+    "two NaNs meet here, which Python's tuples and lists compare by identity",
+    "compare item by item",
 )
 
 
@@ -290,9 +292,26 @@ def _is_same_item(one: Any, other: Any) -> Any:
     except UnknownValueError:
         if not (is_number(one) and is_number(other)):
             raise
-    b, nans = current().b, (lift(truth(_binary("ne", each, each))).node for each in (one, other))
-    b.check(ok := b.op("not", b.op("and", *nans)), ok, _TWO_NANS)
+    _require_a_number(one, other)
     return False
+
+
+@model(followed.is_found)
+def _is_found(each: Any, item: Any) -> Any:
+    """A table does not know which objects its numbers were."""
+    if each is item:
+        return True
+    if is_number(each) and is_number(item) and holds_traced((each, item)):
+        _require_a_number(each, item)
+    elif _is(each, item):
+        return True
+    return truth(_binary("eq", each, item))
+
+
+def _require_a_number(one: Any, other: Any) -> None:
+    if all(lift(each).type.part.is_float for each in (one, other)):
+        b, nans = current().b, (lift(truth(_binary("ne", each, each))).node for each in (one, other))
+        b.check(ok := b.op("not", b.op("and", *nans)), ok, _TWO_NANS)
 
 
 def _is_among(item: Any, items: Iterable[Any]) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _thread
 import abc
-import bisect
 import collections
 import copyreg
 import dataclasses
@@ -97,14 +96,6 @@ model(typing.cast)(lambda typ, val: val)
 model(np.isscalar)(lambda element: issubclass(type_of(element), np.generic | numbers.Number | str | bytes))
 model(np.iterable)(lambda y: bool(y.ndim) if isinstance(y, ArrayLike) else natives.pure(np.iterable, y))
 model_each(natives.run, dataclasses.field)
-
-
-def _bisect(search: Any, /, *args: Any, key: Any = None, **bounds: Any) -> Any:
-    """A class would be called natively, and a partial is not."""
-    return natives.pure(search, *args, key=key if key is None else call(functools.partial, key), **bounds)
-
-
-model_each(_bisect, bisect.bisect_left, bisect.bisect_right)
 
 
 # Getters

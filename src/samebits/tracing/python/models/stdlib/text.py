@@ -54,7 +54,8 @@ def snapshot(value: Any) -> Any:
         what = f"showing a `{type(value).__name__}` together with traced values"
         raise unsupported(what, "make it text first, with `str`")
     heap = current().heap
-    known = with_items(value, [snapshot(item) for item in items_of(heap.fill_known(value))])
+    value = heap.fill(value) if isinstance(value, dict) else heap.fill_known(value)
+    known = with_items(value, [snapshot(item) for item in items_of(value)])
     heap.born(known)
     return (
         Deferred(type(value), operator.iadd, known, log.records()) if (log := heap.log_in(value)) else known
