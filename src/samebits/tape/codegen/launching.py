@@ -37,7 +37,8 @@ from samebits.tape.buffers.schedule import (
     UnfusedKernels,
     leaves_of,
 )
-from samebits.tape.codegen import emission, teams
+from samebits.tape.codegen import emission
+from samebits.tape.codegen.rows import kernel as rows
 from samebits.tape.codegen.unfused import SharedScratch, lower, lower_fused
 from samebits.tape.ir.integers import range_of
 from samebits.tape.ir.nodes import Check, Loop, Nest, Node, PrimitiveCall, While, within
@@ -124,7 +125,7 @@ class Launcher:
             return self._reduction(item)
         instance, code, arguments = item.instance, self._code_of(item), self._arguments(item)
         if instance.template.row_layout:
-            geometry, forms = teams.launch_of(code, instance, self._device.capabilities)
+            geometry, forms = rows.launch_of(code, instance, self._device.capabilities)
             scratch = [views.allocate(self._device, shape, type_.dtype) for type_, shape in forms]
             launch = Launch(code, (*arguments, *scratch), geometry, self._device, self._origin)
             return self.scratch.moved([launch], [self._rows[each] for each in instance.allocations])
@@ -141,7 +142,7 @@ class Launcher:
         template, bindings = item.instance.template, self._filled[id(item)][0]
         if (key := (id(template), type(item))) not in self._code:
             if template.row_layout:
-                self._code[key] = teams.program_of(template, bindings)
+                self._code[key] = rows.program_of(template, bindings)
             elif isinstance(item, FusedKernel):
                 self._code[key] = emission.program_of(template, bindings, self._faults)
             else:

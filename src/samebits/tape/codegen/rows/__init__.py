@@ -1,0 +1,1 @@
+"""Write a template with reductions across its rows as a kernel, in which a team has each row."""
