@@ -198,6 +198,18 @@ def test_custom_rules_and_constants_in_a_loop():
     assert sb.grad(loss)(X).tolist() == (3 + X).tolist()
 
 
+def test_a_constant_is_a_copy_whether_or_not_it_is_differentiated():
+    def loss(x):
+        y = x * 2
+        before = sb.stop_gradient(y)
+        y += 1
+        return y @ before
+
+    value, gradient = sb.value_and_grad(loss)(X)
+    assert value == loss(X) == sb.jit(loss)(X) == (2 * X + 1) @ (2 * X)
+    assert gradient.tolist() == (4 * X).tolist()
+
+
 def with_rule(fwd, bwd):
     function = sb.custom_vjp(lambda x: x)
     function.defvjp(fwd, bwd)
@@ -234,6 +246,12 @@ REFUSED = {
     "has no rule yet": lambda: sb.grad(sb.custom_vjp(lambda x: x))(1.0),
     "tuple of 1 cotangent": lambda: sb.grad(with_rule(lambda x: (x, 0), lambda _, g: g))(1.0),
     "stores into an argument": lambda: sb.jacobian(with_rule(storing, lambda _, g: (g,)))(X),
+    "result holds a `deque`": lambda: sb.jvp(lambda x: collections.deque([x * x]), (X,), (X,)),
+    "holds a `function`": lambda: sb.vjp(lambda x: (x, lambda: x), X),
+    "stop_gradient holds a `deque`": lambda: sb.grad(lambda x: sb.stop_gradient(collections.deque([x]))[0])(
+        1.0
+    ),
+    "`<lambda>` holds a `set`": lambda: sb.grad(with_rule(lambda x: ({1}, 0), lambda _, g: (g,)))(1.0),
     "gives no cotangent": lambda: sb.grad(lambda x: closing_over(x))(1.0),
 }
 

@@ -30,7 +30,15 @@ class TracedCall:
     copies of the arrays and containers among its arguments, and its changes to the other objects are undone.
     """
 
-    def __init__(self, f: Any, args: Sequence[Any], keywords: dict[str, Any], argnums: Argnums) -> None:
+    def __init__(
+        self,
+        f: Any,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        argnums: Argnums,
+        *,
+        is_all_differentiated: bool = True,
+    ) -> None:
         trace, b, chosen = current(), builder(), positions(argnums, len(args))
         for at in chosen:
             _require_inexact(args[at], _name_of(f, at))
@@ -48,6 +56,8 @@ class TracedCall:
             with trace.differentiating():
                 self.returned = follow(f)(*args, **keywords)
             results, self.result = nested(self.returned)
+            if is_all_differentiated:
+                self.result.require_transparent("the function's result")
             self.tape = b.excerpt(start, inputs, [each.node for each in results])
         copies.note_stores()
 

@@ -1,64 +1,25 @@
-"""`sb.custom_vjp` and `sb.stop_gradient`: derivatives that the user states."""
+"""`sb.custom_vjp`: a derivative that the user states."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
-from samebits.frontend.builtins import library
-from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.values import Thing, Tuple
 from samebits.introspection import trees
 from samebits.source import counted
 from samebits.tape.derivatives.activity import is_inexact, useful_for
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.primitive import Derivatives
 from samebits.tracing.core.refusals import refusal
-from samebits.tracing.core.selection import Selection
 from samebits.tracing.core.state import CURRENT, builder, current
-from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
+from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.derivatives.calls import checked_argnums, positions, require_function, variable
-from samebits.tracing.derivatives.nesting import Nesting, adopted, dense, nested
+from samebits.tracing.derivatives.nesting import Nesting, dense, nested
 from samebits.tracing.function import as_traced
 from samebits.tracing.python.models.calls import call, caller, follow, model, opened
-
-
-def stop_gradient(x: Any) -> Any:
-    """`x`, as a constant whose derivatives are zero. It may be nested.
-
-    >>> print(sb.grad(lambda x: x * sb.stop_gradient(x))(3.0))
-    3.0
-    """
-    return x
-
-
-@model(stop_gradient)
-def _stop_gradient(x: Any) -> Any:
-    if not current().order:
-        return x
-    leaves, structure = trees.flatten(x, opened)
-    return adopted(trees.rebuild(structure, map(_constant, leaves)))
-
-
-def _constant(leaf: Any) -> Any:
-    if type(leaf) is Selection:
-        return leaf.map(_constant)
-    if type(leaf) is not Tracer or not is_inexact(leaf.type):
-        return leaf
-    return Tracer(builder().with_derivative_of(leaf.node, None), leaf.kind, leaf.layout)
-
-
-def _in_a_kernel(emit: Emitter, x: Thing, /) -> Thing:
-    if isinstance(x, Tuple):
-        return dataclasses.replace(x, items=tuple(_in_a_kernel(emit, item) for item in x.items))
-    return emit.call_numpy(_constant, [x], {})
-
-
-library.register(_in_a_kernel, stop_gradient)
 
 
 class CustomVjp:
@@ -140,6 +101,7 @@ class CustomVjp:
             why = f"`{self._name}` stores into an argument, for which its rule cannot answer"
             raise refusal(why, "store into a copy, and return that")
         results, result = nested(returned[0])
+        result.require_transparent(f"the result of `{self._name}`")
         values = [each.node for each in results if is_inexact(each.type)]
         closure = _closure_of(b.since(start, sources, values))
         with current().body():

@@ -35,7 +35,7 @@ def value_and_grad(f: Any, argnums: Argnums = 0, has_aux: bool = False) -> Jit:
 
 
 def _value_and_gradient(f: Any, argnums: Argnums, has_aux: bool, /, *args: Any, **keywords: Any) -> Any:
-    call = TracedCall(f, args, keywords, argnums)
+    call = TracedCall(f, args, keywords, argnums, is_all_differentiated=False)
     if has_aux and not (isinstance(call.returned, tuple | list) and len(call.returned) == 2):
         raise refusal("with has_aux=True, the function must return a pair", "return `value, aux`")
     _require_scalar(call.returned[0] if has_aux else call.returned, call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +18,24 @@ from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.tracer import PYTHON_TYPES, ArrayLike, Tracer, ValueKind, lift, node_as
 from samebits.tracing.python.models.calls import containers_in, opened
+from samebits.tracing.python.state.values import is_choice, is_optional, type_of
+
+_WITHOUT_NUMBERS = type(None), str, bytes, Enum, type, np.dtype, np.ufunc
 
 
 def is_number(leaf: Any) -> bool:
     """Or an array of them."""
     return isinstance(leaf, ArrayLike | np.ndarray | np.number | np.bool_) or type(leaf) in PYTHON_TYPES
+
+
+def require_transparent(leaves: Iterable[Any], subject: str) -> None:
+    """A number inside any other object would be passed over, and keep the derivative that it has."""
+    for leaf in leaves:
+        if is_optional(leaf):
+            raise refusal(f"{subject} is None on some paths", "give a number on every path")
+        if not (is_number(leaf) or is_choice(leaf) or isinstance(leaf, _WITHOUT_NUMBERS)):
+            why = f"{subject} holds a `{type_of(leaf).__name__}`, in which derivatives cannot be followed"
+            raise refusal(why, "hold the floats in tuples, lists, dicts or dataclasses")
 
 
 class _Place(NamedTuple):
@@ -35,6 +49,9 @@ class Nesting:
     def __init__(self, structure: trees.Structure, leaves: Sequence[Any]) -> None:
         self._structure, self._leaves = structure, leaves
         self._places = [leaf for leaf in leaves if type(leaf) is _Place]
+
+    def require_transparent(self, subject: str) -> None:
+        require_transparent((leaf for leaf in self._leaves if type(leaf) is not _Place), subject)
 
     def holding(self, values: Iterable[Any]) -> Any:
         given = iter(values)
