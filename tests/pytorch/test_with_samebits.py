@@ -1,5 +1,7 @@
 """Jitted functions among PyTorch's, and PyTorch's objects in samebits' tools."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -44,6 +46,25 @@ def test_an_operator_has_the_gradient_of_its_function_eager_and_compiled(place):
         eager, fused = gradient(loss), gradient(torch.compile(loss, backend="samebits", fullgraph=True))
     torch.testing.assert_close(eager, expected, rtol=1e-13, atol=0)
     assert sb.fingerprint(fused) == sb.fingerprint(eager)
+
+
+def test_an_operator_follows_what_it_captured():
+    settings, x = SimpleNamespace(rate=2.0), torch.ones(())
+    operator = sb.torch.function(lambda x: x * settings.rate)
+    with sb.device("reference"):
+        assert operator(x) == 2
+        settings.rate = 3.0
+        assert operator(x) == 3
+
+
+def test_an_operator_refuses_the_gradient_of_what_it_did_not_compute():
+    scales, x = np.array([1.0, 2.0]), torch.ones(2, dtype=torch.float64, requires_grad=True)
+    with sb.device("reference"):
+        y = sb.torch.function(lambda x: x * scales)(x).sum()
+        assert torch.autograd.grad(y, x, retain_graph=True)[0].tolist() == [1, 2]
+        scales *= -1
+        with pytest.raises(sb.LaunchError, match="captured has changed"):
+            y.backward()
 
 
 def test_an_operators_second_derivative_is_refused_rather_than_left_out():

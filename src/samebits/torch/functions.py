@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch._dynamo
 from torch import Tensor
@@ -16,14 +17,20 @@ from torch.utils import _pytree as pytree
 from samebits import tracing
 from samebits.dynamo import hide_from_dynamo
 from samebits.errors import CompileError, LaunchError
+from samebits.ir.types import F64, I64
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.tape.ir.symbolic import is_static
 from samebits.torch.layouts import NUMPY_DTYPES, TORCH_DTYPES, Layout
+from samebits.torch.lowerings.core.axes import flat_positions
+from samebits.torch.lowerings.core.promotion import cast
 from samebits.torch.programs import sample_of
+from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import lift
 from samebits.tracing.derivatives import vjp
 from samebits.tracing.function import Jit
+from samebits.tracing.python.models.calls import call
+from samebits.tracing.rules.checks import require
 
 _library = torch.library.Library("samebits_jit", "DEF")
 _library.define("forward(int number, Tensor[] tensors, float[] floats) -> Tensor[]")
@@ -94,7 +101,8 @@ class _CallForm:
         sources = {Tensor: iter(arrays), float: iter(floats)}
         items = [role[1] if isinstance(role, tuple) else next(sources[role]) for role in self._roles]
         args, keywords = pytree.tree_unflatten(items, self._structure)
-        made, structure = pytree.tree_flatten(self._jitted(*args, **keywords))
+        function = current().heap.pin(self._jitted)  # so that the trace follows what it captured
+        made, structure = pytree.tree_flatten(call(function, *args, **keywords))
         return list(map(lift, made)), structure
 
     def results(self, tensors: Sequence[Tensor]) -> tuple[list[Layout], Any]:
@@ -121,11 +129,19 @@ class _CallForm:
         return [Layout.packed(TORCH_DTYPES[node.type.dtype], node.shape) for node in nodes], structures[-1]
 
     def _store(self, outs: Sequence[Any], arrays: Sequence[Any], floats: Sequence[Any]) -> None:
-        _store_all(outs, self._call(arrays, floats)[0])
+        made, _ = self._call(arrays, floats)
+        _store_all(outs, [*made, _checksum(made)] if self.wanted else made)
 
     def _store_gradients(
-        self, outs: Sequence[Any], arrays: Sequence[Any], floats: Sequence[Any], cotangents: Sequence[Any]
+        self, outs: Sequence[Any], arrays: Sequence[Any], floats: Sequence[Any], given: Sequence[Any]
     ) -> None:
+        """`given` has the cotangents, and then the checksum of the forward pass, which is run again here."""
+        *cotangents, checksum = given
+        why = (
+            "the function gives other results than in the forward pass, so what it captured has changed since"
+        )
+        require(_checksum(self._call(arrays, floats)[0]) == checksum, why, "pass what changes as an argument")
+
         def of_the_wanted(*wanted: Any) -> tuple[Any, ...]:
             replaced = dict(zip(self.wanted, wanted, strict=True))
             made, _ = self._call([replaced.get(at, each) for at, each in enumerate(arrays)], floats)
@@ -133,6 +149,17 @@ class _CallForm:
 
         _, pullback = vjp(Jit(of_the_wanted, native=True), *(arrays[at] for at in self.wanted))
         _store_all(outs, pullback(tuple(cotangents)))
+
+
+def _checksum(results: Sequence[Any]) -> Any:
+    """Of their floats' bits and places. All NaNs are alike."""
+    total = cast(0, I64)
+    for result in (each for each in results if each.type.part.is_float):
+        for part in (result.real, result.imag) if result.type.is_complex else (result,):
+            wide = cast(part, F64)
+            bits = lift(np.where(np.isnan(wide), 0, wide)).view(np.int64)
+            total = total + ((bits ^ bits >> 32) * (2 * flat_positions(part.shape) + 1)).sum()
+    return total
 
 
 def _store_all(outs: Sequence[Any], values: Sequence[Any]) -> None:
@@ -144,7 +171,10 @@ def _store_all(outs: Sequence[Any], values: Sequence[Any]) -> None:
 
 
 def _new_results(number: int, tensors: Sequence[Tensor], floats: Sequence[float]) -> list[Tensor]:
-    return [layout.empty(tensors[0].device) for layout in _forms[number].results(tensors)[0]]
+    """With one for the checksum, if a gradient is wanted."""
+    form, place = _forms[number], tensors[0].device
+    results = [layout.empty(place) for layout in form.results(tensors)[0]]
+    return [*results, torch.empty((), dtype=torch.int64, device=place)] if form.wanted else results
 
 
 def _new_gradients(number: int, tensors: Sequence[Tensor], *_: Any) -> list[Tensor]:
@@ -178,16 +208,17 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, form: _CallForm, floats: list[float], *tensors: Tensor) -> tuple[Tensor, ...]:
         context.form, context.floats = form, floats
-        context.save_for_backward(*tensors)
         results = torch.ops.samebits_jit.forward(form.number, tensors, floats)
+        if form.wanted:
+            context.save_for_backward(*tensors, results.pop())
         context.is_inexact = [each.is_floating_point() or each.is_complex() for each in results]
         return tuple(results)
 
     @staticmethod
     def backward(context: Any, *cotangents: Tensor) -> tuple[Any, ...]:
-        form, tensors = context.form, context.saved_tensors
+        form, (*tensors, checksum) = context.form, context.saved_tensors
         inexact = list(itertools.compress(cotangents, context.is_inexact))
-        made = _Gradient.apply(form, context.floats, len(tensors), *tensors, *inexact)
+        made = _Gradient.apply(form, context.floats, len(tensors), *tensors, *inexact, checksum)
         gradients = dict(zip(form.wanted, made, strict=True))
         return None, None, *map(gradients.get, range(len(tensors)))
 
