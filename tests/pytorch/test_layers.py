@@ -83,6 +83,8 @@ CASES = {
     "embedding": (partial(nn.Embedding, 6, 3, 2, 1.5, scale_grad_by_freq=True), tokens),
     "large embedding": (partial(nn.Embedding, 20, 3, 2), tokens),
     "bag": (partial(nn.EmbeddingBag, 6, 3, padding_idx=2), tokens),
+    "tied bag": (lambda: nn.EmbeddingBag.from_pretrained(torch.eye(6, 3), False, mode="max"), tokens),
+    "least norm": (partial(nn.Embedding, 6, 3, max_norm=0.01, norm_type=-torch.inf), tokens),
     "cross entropy": (
         lambda: nn.CrossEntropyLoss(torch.rand(5), ignore_index=2, label_smoothing=0.1),
         (2, 5, 3),

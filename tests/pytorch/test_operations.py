@@ -163,6 +163,28 @@ def test_special_functions_match_scipy(ours, name, points, reproducible):
     np.testing.assert_allclose(ours(torch.tensor(points, dtype=torch.float64)).numpy(), expected, rtol=1e-13)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.clamp(max=300),
+        lambda x: x.clamp_min(300),
+        lambda x: x.add(x, alpha=300),
+        lambda x: x.fill_(1j),
+        lambda x: torch.randperm(300, dtype=x.dtype),
+        lambda x: x.half().uniform_(0, 1e6),
+    ],
+)
+def test_a_number_that_the_dtype_cannot_hold_is_refused(call, reproducible):
+    with pytest.raises((sb.Error, ValueError), match=r"cannot|out of bounds"):
+        call(torch.tensor([1, 200], dtype=torch.uint8))
+
+
+def test_ldexp_reaches_across_the_whole_range(reproducible):
+    x = np.array([0, 1e-45, 3e38, np.inf, 1, 1.4999999], np.float32)
+    exponents = np.array([1000, 270, -270, -1000, -1000, -149], np.int32)
+    assert torch.ldexp(torch.tensor(x), torch.tensor(exponents)).tolist() == np.ldexp(x, exponents).tolist()
+
+
 def test_the_incomplete_gamma_function_ends_for_any_shape(reproducible):
     a, x = torch.tensor(
         [[0.5, 30, 30, 4e6, 4e6, 1e30], [2, 25, 40, 4.001e6, 3.997e6, 1e30]], dtype=torch.float64

@@ -8,7 +8,7 @@ import numpy as np
 
 from samebits.torch.lowerings.core.axes import along, axis_of
 from samebits.torch.lowerings.core.promotion import Scalar, Tensor, as_floats, cast, function, op, widened
-from samebits.torch.lowerings.elementwise.arithmetic import clamp, in_common_type, where
+from samebits.torch.lowerings.elementwise.arithmetic import clamp, fitted, in_common_type, where
 from samebits.torch.lowerings.elementwise.elementary import conjugate, on_floats
 from samebits.torch.lowerings.table import aten, lowers
 
@@ -39,7 +39,7 @@ def threshold_backward(grad: Tensor, x: Tensor, limit: Scalar) -> Tensor:
 
 @lowers(aten.hardtanh.default)
 def hardtanh(x: Tensor, low: Scalar = -1, high: Scalar = 1) -> Tensor:
-    return clamp(x, cast(low, x.type), cast(high, x.type))
+    return clamp(x, *(fitted(end, x) if x.type.is_integer else cast(end, x.type) for end in (low, high)))
 
 
 @lowers(aten.hardtanh_backward.default)

@@ -58,7 +58,7 @@ def add(x: Tensor, other: Tensor | Scalar, alpha: Scalar = 1) -> Tensor:
 def _scaled_sum(x: Tensor, other: Tensor, alpha: Scalar) -> Tensor:
     if x.type.is_complex and not common_type(alpha).is_complex:
         return joined(_scaled_sum(x.real, other.real, alpha), _scaled_sum(x.imag, other.imag, alpha))
-    return multiply_add(cast(alpha, x.type), other, x)
+    return multiply_add(fitted(alpha, x), other, x)
 
 
 def joined(real: Tensor, imaginary: Tensor) -> Tensor:
@@ -175,8 +175,12 @@ def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     x, exponent = as_floats(x, exponent)
     if x.type.is_complex:
         return x * np.exp2(exponent)
-    half = np.clip(np.trunc(exponent / 2), *_normal_exponents(x))  # the whole power may overflow
-    return x * np.exp2(half) * np.exp2(exponent - half)
+    # The whole power may overflow. Three normal factors reach from the least number to the greatest.
+    least, most = _normal_exponents(x)
+    exponent = np.where(np.isfinite(exponent), np.clip(exponent, 3 * least, 3 * most), exponent)
+    first = np.clip(np.trunc(exponent), least, most)
+    second = np.clip(np.trunc(exponent) - first, least, most)
+    return x * np.exp2(exponent - first - second) * np.exp2(second) * np.exp2(first)
 
 
 def _normal_exponents(x: Tensor) -> tuple[int, int]:
@@ -295,6 +299,9 @@ def masked_fill(x: Tensor, mask: Tensor, value: Tensor | Scalar) -> Tensor:
 def fitted(value: Tensor | Scalar, model: Tensor) -> Tensor:
     """A number to store in `model`. As in PyTorch, one that overflows a narrow type is an error."""
     type_, stored = model.type, cast(value, model.type)
+    if not is_tensor(value) and common_type(value).is_complex and not (type_.is_complex or type_ is BOOL):
+        why = f"a complex number cannot be converted to {type_.dtype}"
+        require(lift(value).imag == 0, why, "take its real part")
     if is_tensor(value) or not (type_ is F16 or (type_.is_integer and type_.size < 8)):
         return stored
     wide = cast(value, F64)
@@ -308,19 +315,29 @@ def fitted(value: Tensor | Scalar, model: Tensor) -> Tensor:
     return stored
 
 
+def _with_bounds(x: Tensor, *bounds: Tensor | Scalar) -> list[Tensor]:
+    """Promoted. A number that a narrow integer cannot hold would wrap, and become another bound."""
+    x, *rounded = promoted(x, *bounds)
+    return (
+        [x, *(each if each is None else fitted(each, x) for each in bounds)]
+        if x.type.is_integer
+        else [x, *rounded]
+    )
+
+
 @lowers(aten.maximum.default, aten.clamp_min.default, aten.clamp_min.Tensor)
 def maximum(x: Tensor, other: Tensor | Scalar) -> Tensor:
-    return np.maximum(*promoted(x, other))
+    return np.maximum(*_with_bounds(x, other))
 
 
 @lowers(aten.minimum.default, aten.clamp_max.default, aten.clamp_max.Tensor)
 def minimum(x: Tensor, other: Tensor | Scalar) -> Tensor:
-    return np.minimum(*promoted(x, other))
+    return np.minimum(*_with_bounds(x, other))
 
 
 @lowers(aten.clamp.default, aten.clamp.Tensor)
 def clamp(x: Tensor, low: Tensor | Scalar = None, high: Tensor | Scalar = None) -> Tensor:
-    x, low, high = promoted(x, low, high)
+    x, low, high = _with_bounds(x, low, high)
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
 

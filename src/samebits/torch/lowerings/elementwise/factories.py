@@ -72,10 +72,6 @@ def linspace(start: Tensor | Scalar, end: Tensor | Scalar, steps: int, **options
     """Each half counts from its own end, so both ends are exact."""
     if result_form().type.is_integer:
         start, end = cast(start, I64), cast(end, I64)
-    return _spaced(start, end, steps)
-
-
-def _spaced(start: Tensor | Scalar, end: Tensor | Scalar, steps: int) -> Tensor:
     type_ = C128 if result_form().type.is_complex else F64
     start, end, counts = cast(start, type_), cast(end, type_), _counts()
     step = (end - start) / max(steps - 1, 1)
@@ -91,7 +87,7 @@ def _spaced(start: Tensor | Scalar, end: Tensor | Scalar, steps: int) -> Tensor:
 def logspace(
     start: Tensor | Scalar, end: Tensor | Scalar, steps: int, base: Scalar = 10.0, **options: object
 ) -> Tensor:
-    return power(base, _spaced(start, end, steps))
+    return power(base, linspace(start, end, steps))
 
 
 def _triangle_indices(is_lower: bool, rows: int, columns: int, offset: int = 0, **options: object) -> Tensor:

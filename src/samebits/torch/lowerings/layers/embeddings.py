@@ -15,6 +15,7 @@ from samebits.torch.lowerings.core.axes import flat_positions, gathered, in_rang
 from samebits.torch.lowerings.core.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.layers.windows import clamped, iota
 from samebits.torch.lowerings.table import aten, composes, lowers
+from samebits.torch.lowerings.tensors.reductions import norm
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
 
@@ -74,11 +75,7 @@ def embedding_backward(
 @lowers(aten.embedding_renorm_.default)
 def embedding_renorm(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     indices = in_range(indices, len(weight), counts_back=True)
-    sizes = abs(rows := widened(weight))
-    if norm_type == np.inf:
-        norms = sizes.max(1, keepdims=True)
-    else:
-        norms = (sizes**norm_type).sum(1, keepdims=True) ** (1 / norm_type)
+    norms = cast(norm(rows := widened(weight), norm_type, 1, True), rows.type)
     is_shrunk = (_counts(len(weight), indices) > 0) & (norms > max_norm)
     return np.where(is_shrunk, rows * (max_norm / (norms + 1e-7)), rows)
 
@@ -92,6 +89,16 @@ def bags_of(indices: Tensor, offsets: Tensor) -> Tensor:
     is_in_order = np.where(bags == 0, starts == 0, starts >= np.roll(starts, 1)) & (starts <= len(indices))
     starts = Tracer(builder().check(starts.node, is_in_order.node, _BAD_OFFSET))
     return np.searchsorted(starts, iota(len(indices)), "right") - 1
+
+
+def _first_maxima(rows: torch.Tensor, bags: torch.Tensor, count: int) -> torch.Tensor:
+    """They are gathered, so that each passes its whole gradient to one row. An empty bag has zeros."""
+    (length, width), values, owners = rows.shape, rows.detach(), bags[:, None].expand_as(rows)
+    maxima = values.new_zeros(count, width).scatter_reduce(0, owners, values, "amax", include_self=False)
+    wins = (values == maxima.gather(0, owners)) | values.isnan()
+    places = torch.where(wins, torch.arange(length, device=rows.device)[:, None], length)
+    firsts = places.new_full((count, width), length).scatter_reduce(0, owners, places, "amin")
+    return torch.cat([rows, rows.new_zeros(1, width)]).gather(0, firsts)
 
 
 @composes(aten.embedding_bag.default, aten.embedding_bag.padding_idx)
@@ -114,12 +121,11 @@ def embedding_bag(
     rows = torch.embedding(weight, indices, -1, scale_grad_by_freq, sparse)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.reshape(-1, 1)
-    totals = rows.new_zeros(count + 1, rows.shape[1])
     sizes = bags.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))
     if mode == _MAX:
-        totals = totals.scatter_reduce(0, bags[:, None].expand_as(rows), rows, "amax", include_self=False)
+        totals = _first_maxima(rows, bags, count + 1)
     else:
-        totals = totals.index_add(0, bags, rows)
+        totals = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, bags, rows)
     if mode == _MEAN:
         totals = totals / sizes.clamp(min=1)[:, None]
     return totals[:count].clone(), bags, sizes[:count], bags.new_empty(0)

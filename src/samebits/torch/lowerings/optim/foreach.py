@@ -27,6 +27,12 @@ def _each(single: Callable[..., Tensor], *args: Any, **options: Any) -> list[Ten
     return [single(*row, **options) for row in zip(*columns, strict=True)]
 
 
+def _unary(name: str, x: Tensor) -> Tensor:
+    lowering = lowering_of(getattr(aten, name).default)
+    assert lowering
+    return lowering.function(x)
+
+
 def _power(x: Tensor | Scalar, exponent: Tensor | Scalar) -> Tensor:
     return (arithmetic.power if is_tensor(exponent) else arithmetic.power_by_number)(x, exponent)
 
@@ -46,7 +52,7 @@ def _scaled(
 
 
 _SINGLES: dict[str, Callable[..., Tensor]] = {
-    **{name: each.function for name in _UNARY.split() if (each := lowering_of(getattr(aten, name).default))},
+    **{name: partial(_unary, name) for name in _UNARY.split()},
     **{name: getattr(arithmetic, name) for name in "add sub mul div lerp maximum minimum".split()},
     "clamp_max": arithmetic.minimum,
     "clamp_min": arithmetic.maximum,

@@ -16,6 +16,7 @@ from samebits import random
 from samebits.ir.types import BOOL, F32, F64, I64, U64, Type
 from samebits.torch.lowerings.core.axes import along
 from samebits.torch.lowerings.core.promotion import (
+    TORCH_DTYPES,
     Scalar,
     Tensor,
     cast,
@@ -77,6 +78,10 @@ def rand(*sizes: object, **options: object) -> Tensor:
 def uniform(x: Tensor, low: float = 0.0, high: float = 1.0, **options: object) -> Tensor:
     """A number that rounds up to `high` becomes `low`, which keeps the interval half open."""
     _demand(low <= high, f"uniform_ needs from <= to, but they are {low} and {high}")
+    part = x.type.part
+    if part.is_float:
+        fits = max(-low, high, high - low) <= torch.finfo(TORCH_DTYPES[part]).max
+        _demand(fits, f"the interval from {low} to {high} is out of bounds for {part.dtype}")
 
     def real(type_: Type) -> Tensor:
         start, end = (widened(cast(each, type_)) for each in (low, high))
@@ -158,11 +163,17 @@ def integers_like(x: Tensor, *ends: Tensor | int | None, **options: object) -> T
         return _integers(low, high)
     if x.type.size == 8 and x.type.is_integer and low == x.type.lowest:
         return random_bits(x.shape)
-    return _integers(low, ((2 << x.type.fraction_bits) if x.type.is_float else x.type.highest) + 1)
+    return _integers(low, _last_integer(x.type) + 1)
+
+
+def _last_integer(type_: Type) -> int:
+    return 2 << type_.fraction_bits if type_.is_float else type_.highest
 
 
 @lowers(*every_form(aten.randperm))
 def randperm(count: int, **options: object) -> Tensor:
+    type_ = result_form().type
+    _demand(count <= _last_integer(type_) + 1, f"{type_.dtype} cannot hold all the integers below {count}")
     return np.argsort(random_bits([count]))
 
 

@@ -9,14 +9,12 @@ from samebits.tape.ir.nodes import Axis
 from samebits.torch.lowerings.core.axes import (
     axis_of,
     filled,
-    flat,
-    gathered,
     positions,
     reshaped,
     stored_along,
 )
 from samebits.torch.lowerings.core.promotion import Tensor, cast, result_form
-from samebits.torch.lowerings.table import aten, lowers, results
+from samebits.torch.lowerings.table import aten, lowers
 from samebits.torch.lowerings.tensors.indexing import scattered
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
@@ -83,24 +81,3 @@ def unfold_backward(grad: Tensor, sizes: Sequence[int], dim: int, size: int, ste
     indices[axis] = indices[axis] * step + within
     zeros = filled(sizes or [1], 0, grad.type)
     return reshaped(scattered(zeros, indices, grad, "add" if step < size else "put"), sizes)
-
-
-def _addresses(shape: Sequence[int], strides: Sequence[int], start: int) -> Tensor:
-    addresses = filled(shape, start)
-    for axis, stride in enumerate(strides):
-        addresses = addresses + positions(tuple(shape), axis) * stride
-    return addresses
-
-
-@lowers(aten.as_strided_scatter.default)
-def as_strided_scatter(
-    x: Tensor, source: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None = None
-) -> Tensor:
-    """`x` is the base of a view, so it starts where its memory does. The result has its strides."""
-    layout, start = results()[0], offset or 0
-    assert layout
-    _require_shape(source, size)
-    last = start + sum((extent - 1) * step for extent, step in zip(size, stride, strict=True))
-    own = _addresses(layout.shape, layout.strides, 0)
-    memory = scattered(filled([max(layout.span, last + 1)], 0, x.type), [flat(own)], flat(x))
-    return gathered(scattered(memory, [_addresses(size, stride, start)], source), [own])
