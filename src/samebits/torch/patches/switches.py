@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch._dynamo.variables import TensorVariable, TorchInGraphFunctionVariable
 from torch._dynamo.variables.optimizer import OptimizerVariable
+from torch.backends import opt_einsum
 from torch.nn.attention import bias
 from torch.optim import optimizer, swa_utils
 from torch.utils._python_dispatch import _disable_current_modes
@@ -36,6 +37,7 @@ def set_alike(is_ours: Callable[[], bool]) -> Iterator[None]:
         switch(torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled, False)
         switch(torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled, False)
         switch(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled, False)
+        replace(opt_einsum, "is_available", lambda: False)  # or `einsum` would have another order with it
         # PyTorch's deterministic mode takes other paths on a GPU. Without that mode `warn_only` does nothing,
         # but Dynamo guards it, and so keeps code that was compiled outside the block from running inside.
         switch(_determinism, _set_determinism, (False, True))
