@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -100,6 +101,38 @@ def test_what_cannot_be_recorded_runs_unfused(caplog):
 
     assert outcome(through(compiled(changes_its_argument))) == outcome(through(changes_its_argument))
     assert "changed in place" in caplog.text or "in-place" in caplog.text
+
+
+def test_forward_mode_keeps_its_tangents():
+    with sb.torch.reproducible(), forward_ad.dual_level():
+        y = compiled(lambda x: x * x)(forward_ad.make_dual(torch.tensor(3.0), torch.tensor(2.0)))
+        assert forward_ad.unpack_dual(y).tangent == 12
+
+
+def test_a_gradient_without_memory_counts_as_zeros():
+    def gradient(function):
+        x = torch.tensor([-1.0, 2.0], requires_grad=True)
+        return torch.autograd.grad(function(x).sgn(), x, torch.ones(2))[0]
+
+    square = compiled(lambda x: x * x)
+    assert gradient(square).tolist() == [0, 0]
+    zeros = torch._efficientzerotensor(2)
+    with sb.torch.reproducible():
+        assert sb.fingerprint(gradient(square)) == sb.fingerprint(gradient(lambda x: x * x))
+        assert square(zeros).clone().tolist() == torch.ops.aten.mul.Scalar(zeros, 2).tolist() == [0, 0]
+
+
+def test_the_stores_of_batch_norm_are_seen_in_both_passes():
+    def outcome_of(prepare):
+        norm, x = torch.nn.BatchNorm1d(2), torch.tensor([[1.0, 2], [4, 8]], requires_grad=True)
+        shifted = prepare(lambda x: norm(x) + norm.running_mean[1:])
+        repeated = prepare(lambda x: checkpoint(norm, x, use_reentrant=False))
+        y = shifted(x) * shifted(x) * repeated(x)
+        y.backward(x.detach())
+        return sb.fingerprint(y, x.grad, norm)
+
+    with sb.torch.reproducible():
+        assert outcome_of(compiled) == outcome_of(lambda function: function)
 
 
 def test_a_result_may_be_changed_in_place():

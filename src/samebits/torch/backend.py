@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from samebits.dynamo import hide_from_dynamo
 from samebits.errors import CompileError, Error
@@ -84,6 +85,11 @@ class CompiledGraph:
         if written & recording.constants.keys():
             raise Unrecordable("the graph changes a constant")
         self._written = [at for at, buffer in self._tensors if buffer in written]
+        # Batch norm leaves the versions of its statistics alone, and an earlier call may have saved them.
+        versioned = {
+            part.buffer for step in recording.forward for part in step.written if step.op._schema.is_mutable
+        }
+        self._versioned = [at for at, buffer in self._tensors if buffer in versioned]
         self._extents = Formulas([recording.layouts[buffer] for _, buffer in self._tensors])
         self._bytes: BoundedCache[list[int]] = BoundedCache(_MOST_SIZES)  # of each tensor, by the sizes
         self._forward: Schedule | None = None
@@ -92,7 +98,8 @@ class CompiledGraph:
     @hide_from_dynamo
     def run(self, *given: Any) -> Any:
         sizes = {name: given[at] for at, name in self._symbols}
-        if self._written and self._writes_overlap(given, sizes):
+        may_have_tangents = forward_ad._current_level >= 0
+        if may_have_tangents or (self._written and self._writes_overlap(given, sizes)):
             return self._unfused(*given)
         if self._is_differentiable:
             linked = [given[at] for at, _ in self.recording.terms]
@@ -135,8 +142,8 @@ class CompiledGraph:
             self._forward.run(buffers, sizes)
             pairs = zip(self._presenters, self._parts.value(sizes), strict=True)
             outputs = [present(tensor_at(buffers, part)) for present, part in pairs]
-        if self._written:
-            torch.autograd.graph.increment_version([given[at] for at in self._written])
+        if self._versioned:
+            torch.autograd.graph.increment_version([given[at] for at in self._versioned])
         return outputs, [buffers[buffer] for buffer in self._saved]
 
     def backward(self, buffers: Buffers, gradients: Sequence[Any], sizes: Sizes) -> list[Tensor | None]:

@@ -90,6 +90,11 @@ class Layout(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
 
 
+def is_lazy(tensor: torch.Tensor) -> bool:
+    """Whether its memory does not hold its elements: it is still to be conjugated or negated, or has none."""
+    return tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+
+
 def is_supported(device: torch.device) -> bool:
     return device.type in ("cpu", "cuda")
 

@@ -25,6 +25,7 @@ from samebits.torch.layouts import (
     NUMPY_DTYPES,
     TORCH_DTYPES,
     Layout,
+    is_lazy,
     is_supported,
     leaves,
     mapped,
@@ -74,10 +75,10 @@ class Operation:
         names = [each.name for each in op._schema.arguments]
         self._varies_by_name = dict(zip(names, self._varies, strict=True))
         self._is_range = table.stem_of(op) in ("arange", "range")
-        # For any other operation, PyTorch has already resolved conjugates and negations.
-        self._sees_lazy_signs = op in _COPIES or any(
+        # For any other operation, PyTorch has already resolved lazy tensors.
+        self._sees_lazy_tensors = op in _COPIES or any(
             torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
-            for key in ("Conjugate", "Negative")
+            for key in ("Conjugate", "Negative", "ZeroTensor")
         )
         self._buckets = Buckets(op, self) if Buckets.serve(op) else None
         self._padding, self._resizing = table.PADDINGS.get(op), Resizing(op)
@@ -95,8 +96,8 @@ class Operation:
             _describe(keywords.values(), map(self._varies_by_name.__getitem__, keywords), key, values)
         if self._is_range:
             key.append(_length_key(args))
-        elif self._sees_lazy_signs:
-            key += [each.is_conj() + 2 * each.is_neg() for each in args if isinstance(each, Tensor)]
+        elif self._sees_lazy_tensors:
+            key += [is_lazy(each) for each in args if isinstance(each, Tensor)]
         signature: Hashable = tuple(key)
         call = self._calls.get(signature)
         if type(call) is _Fixed:
@@ -131,7 +132,7 @@ class Operation:
             return self.op(*args, **keywords)
         tensors = [each for each in leaves((args, keywords)) if isinstance(each, Tensor)]
         ordinal = self._ordinal(tensors, keywords)
-        if any(each.get_device() != ordinal or each.is_conj() or each.is_neg() for each in tensors):
+        if any(each.get_device() != ordinal or is_lazy(each) for each in tensors):
             return self._with_plain_tensors(ordinal, args, keywords)
         signature: Hashable = tuple(key)
         known = self._calls.get(signature)
@@ -175,7 +176,7 @@ class Operation:
         return max(map(ordinal_of, places), default=CPU)
 
     def _with_plain_tensors(self, ordinal: int, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Bring each tensor that PyTorch allows elsewhere to the device, and resolve lazy signs."""
+        """Bring each tensor that PyTorch allows elsewhere to the device, and resolve lazy ones."""
         place, stem = torch_device(ordinal), table.stem_of(self.op)
         target = args[0] if table.is_in_place(self.op) else None
 
@@ -233,6 +234,9 @@ def _stored(tensor: Tensor) -> Tensor:
 
 
 def _resolved(tensor: Tensor) -> Tensor:
+    if tensor._is_zerotensor():
+        options = {"dtype": tensor.dtype, "device": tensor.device}
+        return operation_of(aten.zeros.default)((tuple(tensor.shape),), options)
     made = _stored(tensor)
     made = operation_of(aten._conj_physical.default)((made,), {}) if tensor.is_conj() else made
     return operation_of(aten.neg.default)((made,), {}) if tensor.is_neg() else made

@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 
 from samebits.torch import programs
 from samebits.torch.eager.operations import Handler, Operation, gives_meta_tensors, operation_of
-from samebits.torch.layouts import is_host, leaves
+from samebits.torch.layouts import is_host, is_lazy, leaves
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import aten
 
@@ -28,8 +28,8 @@ _IN_PYTORCH = frozenset(
     sparse_dim split_copy split_with_sizes_copy squeeze_copy storage_offset stride sym_is_contiguous sym_numel
     sym_size sym_storage_offset sym_stride t_copy transpose_copy unbind_copy unfold_copy unsafe_split
     unsafe_split_with_sizes unsqueeze_copy view_as_complex_copy view_as_real_copy view_copy
-    _assert_async _assert_scalar _efficientzerotensor _linalg_check_errors _pack_padded_sequence _print
-    _has_same_storage_numel _new_zeros_with_same_feature_meta as_strided_scatter""".split()
+    _assert_async _assert_scalar _linalg_check_errors _pack_padded_sequence _print
+    as_strided_scatter""".split()
 )
 _NAMESPACES_IN_PYTORCH = ("profiler", "prim", "samebits_jit")
 
@@ -110,7 +110,7 @@ def _item(args: Sequence[Any], keywords: dict[str, Any]) -> Any:
 
 
 def _is_plain(tensor: Tensor, dtype: torch.dtype) -> bool:
-    return tensor.dtype == dtype and not tensor.is_conj() and not tensor.is_neg()
+    return tensor.dtype == dtype and not is_lazy(tensor)
 
 
 def _copy(ours: Operation, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -147,8 +147,15 @@ def _stack(ours: Operation, args: Sequence[Any], keywords: dict[str, Any]) -> An
     return known_handler(aten.cat.default)(([each.unsqueeze(axis) for each in parts], axis), {})
 
 
-# These are ours only where they convert.
+def _lazy_zeros(ours: Operation, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """PyTorch skips arithmetic on these, which a compiled backward pass cannot. Forward mode needs that."""
+    is_backward = torch._C._current_autograd_node() is not None
+    return ours(args, keywords) if is_backward else ours.op(*args, **keywords)
+
+
+# These are ours only for some calls, such as those that convert.
 _MOVERS = {
+    aten._efficientzerotensor.default: _lazy_zeros,
     aten.copy_.default: _copy,
     aten._to_copy.default: _to_copy,
     aten.cat.default: _cat,

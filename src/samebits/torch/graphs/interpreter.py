@@ -34,4 +34,22 @@ class GraphInterpreter(torch.fx.Interpreter):
             return target(*args, **keywords)
         # This one would not keep the random state, which it leaves to AOTAutograd.
         body, *operands = args
-        return checkpoint(lambda *given: GraphInterpreter(body).run(*given), *operands, **keywords)
+        if keywords.get("use_reentrant") is not False:
+            return checkpoint(lambda *given: GraphInterpreter(body).run(*given), *operands, **keywords)
+        # Dynamo has made operands of a layer's buffers. Saved as such, they could not be stored into.
+        stored = _stored_into(body)
+        saved = {at: each for at, each in enumerate(operands) if at not in stored}
+        captured = {at: operands[at] for at in stored}
+
+        def run(*given: Any) -> Any:
+            both = captured | dict(zip(positions, given, strict=True))
+            return GraphInterpreter(body).run(*(both[at] for at in sorted(both)))
+
+        positions = list(saved)
+        return checkpoint(run, *saved.values(), **keywords)
+
+
+def _stored_into(module: torch.fx.GraphModule) -> list[int]:
+    """The positions of the arguments whose examples were changed in place while Dynamo traced."""
+    examples = (node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder"))
+    return [at for at, each in enumerate(examples) if isinstance(each, torch.Tensor) and each._version]

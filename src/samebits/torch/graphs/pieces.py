@@ -21,7 +21,7 @@ from samebits.torch.families import Family, Member
 from samebits.torch.graphs.partitioning import partition
 from samebits.torch.graphs.steps import Part, Step, Symbolic, rewritten, symbolics_in
 from samebits.torch.graphs.strided import strided
-from samebits.torch.layouts import Layout, leaves, mapped
+from samebits.torch.layouts import Layout, is_lazy, leaves, mapped
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import Draws
 from samebits.torch.programs import Program, in_memory_order
@@ -256,7 +256,7 @@ def _tensors(buffers: Buffers, values: Iterable[Any]) -> list[Any]:
 
 
 def _lies_as(tensor: Tensor, strides: tuple[int, ...]) -> bool:
-    return tensor.stride() == strides and not (tensor.is_conj() or tensor.is_neg())
+    return tensor.stride() == strides and not is_lazy(tensor)
 
 
 def laid_out(tensor: Tensor, layout: Layout) -> Tensor:

@@ -30,6 +30,7 @@ from samebits.torch.layouts import (
     CPU,
     NUMPY_DTYPES,
     Layout,
+    is_lazy,
     is_supported,
     leaves,
     mapped,
@@ -95,10 +96,13 @@ def record(module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Recording:
         if any(each.tangent and each.part.buffer in recorder.given for each in outputs.values()):
             raise Unrecordable("autograd would refuse a later store into a view of an argument")
         returned = [outputs.get(id(each)) or recorder.described(each) for each in made]
+        lasting = recorder.given | {each.part.buffer for each in outputs.values()}
         with recorder:
             found = _gradient_terms(roots, list(tangents.values()), given)
         terms = [(position, recorder.described(term)) for position, term in found]
         forward, backward = recorder.with_repeated_draws(forward, recorder.take_steps())
+    if any(part.buffer in lasting for step in backward for part in step.written):
+        raise Unrecordable("the backward pass stores into an argument or a result")
     backward = needed_for(backward, [part for _, part in terms])
     return Recording(inputs, recorder.constants, recorder.layouts, forward, returned, backward, terms)
 
@@ -178,8 +182,8 @@ class _Recorder(TorchDispatchMode):
             raise Unrecordable(f"an argument is a `{type(real).__name__}`")
         if type(example) is not FakeTensor or example.layout != torch.strided or example.is_nested:
             raise Unrecordable("an argument is no plain tensor")
-        if example.is_conj() or example.is_neg():
-            raise Unrecordable("an argument has a lazy sign")
+        if is_lazy(example) or is_lazy(real):
+            raise Unrecordable("an argument has a lazy sign, or no memory")
         fake = self._new(example)
         self.given.add(buffer := len(self.layouts) - 1)
         if (number := example.item_memo) is not None:
@@ -199,7 +203,7 @@ class _Recorder(TorchDispatchMode):
         self.layouts.append(self._layout(tensor))
 
     def _layout(self, tensor: Tensor) -> Layout:
-        if tensor.dtype not in NUMPY_DTYPES or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        if tensor.dtype not in NUMPY_DTYPES or is_lazy(tensor):
             raise Unrecordable("a tensor has an unsupported dtype or a lazy sign")
         return Layout(tensor.dtype, *(tuple(map(_number, each)) for each in (tensor.shape, tensor.stride())))
 
@@ -280,6 +284,8 @@ class _Recorder(TorchDispatchMode):
             dict(zip((each.name for each in op._schema.arguments), operands[0], strict=False)) | operands[1]
         )
         written = [values.get(each.name) for each in op._schema.arguments if each.is_write]
+        if op is aten.native_batch_norm.default and values["training"]:  # whose schema does not say so
+            written += values["running_mean"], values["running_var"]
         fusable = has_lowering and len(set(ordinals)) == 1 and not keywords.get("pin_memory")
         step = Step(
             op, operands[0], operands[1], results, tuple(filter(None, leaves(written))), ordinal, fusable
