@@ -205,22 +205,25 @@ def test_any_strides_become_a_view_of_the_tape():
 
 @pytest.mark.slow
 def test_a_growing_cache_needs_no_plan_for_each_token_and_keeps_its_bits(place, monkeypatch):
-    def attend(q, k, mask):
+    def attend(q, k, padding):
+        rows, keys = (torch.arange(n, device=place) for n in (2, k.shape[-2]))
+        mask = (padding.bool()[rows[:, None], -1 - keys] | (keys == 3))[:, None, None]
         return F.scaled_dot_product_attention(q + k.shape[-2], k, k, mask)
 
     with sb.torch.reproducible(), torch.no_grad():
-        q, k, mask = (
-            torch.randn(shape, device=place) for shape in [(2, 1, 1, 4), (2, 1, 9, 4), (2, 1, 1, 9)]
-        )
+        q, k = (torch.randn(2, 1, length, 4, device=place) for length in (1, 9))
+        mask = torch.randint(2, (2, 12), device=place)
         fast, calls = (
             compiled(attend, dynamic=True),
-            [(q, k[:, :, :n].clone(), mask[..., :n].clone()) for n in (6, 7, 8, 9)],
+            [(q, k[:, :, :n].clone(), mask[:, : n + 3].clone()) for n in (6, 7, 8, 9)],
         )
         expected = sb.fingerprint(compiled(lambda *given: attend(*given), dynamic=False)(*calls[3]))
         for call in calls[:3]:
             attend(*call), fast(*call)
         monkeypatch.setattr(programs, "Traced", lambda *args, **options: pytest.fail("it was traced again"))
         assert sb.fingerprint(attend(*calls[3])) == sb.fingerprint(fast(*calls[3])) == expected
+        with pytest.raises(sb.BoundsError, match="index -9"):
+            fast(q, k, mask[:, :8].clone()).cpu()
 
 
 def test_results_and_gradients_alias_no_more_than_in_eager_code():

@@ -80,7 +80,7 @@ class Operation:
             torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
             for key in ("Conjugate", "Negative", "ZeroTensor")
         )
-        self._buckets = Buckets(op, self) if Buckets.serve(op) else None
+        self._buckets = Buckets(op, _run_padded) if Buckets.serve(op) else None
         self._padding, self._resizing = table.PADDINGS.get(op), Resizing(op)
         self._grown: tuple[list[Any], ...] = ()  # the signatures of the latest calls that were padded
         self._families: WeakSet[Family] = WeakSet()  # those that have had a call
@@ -111,6 +111,11 @@ class Operation:
                 if (result := self._rare_call(key, args, keywords)) is not None:
                     return result
         return self._first_call(key, values, args, keywords, room)
+
+    def at_a_new_length(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """For a caller that knows that the length grows with each token."""
+        result = self._padded(args, keywords)
+        return self(args, keywords) if result is None else result
 
     def _rare_call(self, key: list[Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if (result := self._padded(args, keywords)) is not None:
@@ -209,6 +214,10 @@ class Operation:
 
 
 operation_of = functools.cache(Operation)
+
+
+def _run_padded(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], room: int) -> Any:
+    return operation_of(op)(args, keywords, room)
 
 
 def _replaced(value: Any, varies: bool, operands: list[Any]) -> Any:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
+from samebits.torch.eager.buckets import Buckets
 from samebits.torch.graphs.steps import Part, Step, symbolics_in
 from samebits.torch.layouts import Layout
 from samebits.torch.lowerings import table
@@ -29,13 +30,15 @@ def partition(
 ) -> Iterator[list[Step]]:
     """`example` replaces each `Symbolic` by a typical value. A step that is not fusable stands alone."""
     piece = _OpenPiece()
+    lengths = _growing_sizes(steps)
     for step in steps:
         symbols = _symbols_of([*step.operands, *step.new])
         new = [example(part.layout) for part in step.new]
-        is_growing = _takes_any_length(step, symbols - piece.symbols)
+        is_padded = bool(symbols & lengths) and _makes_a_mask(step)
+        is_growing = is_padded or _takes_any_length(step, symbols - piece.symbols)
         is_plain = all(each.is_dense for each in new) and not _conflicts(step, {}, set())
         if is_growing or not (step.fusable and is_plain):
-            yield from filter(None, (piece.steps, [step._replace(fusable=False)]))
+            yield from filter(None, (piece.steps, [step._replace(fusable=False, is_padded=is_padded)]))
             piece = _OpenPiece()
             continue
         if piece.steps and not piece.takes(step, symbols, layouts):
@@ -55,10 +58,27 @@ def _is_float_array(part: Part) -> bool:
     return part.layout.dtype.is_floating_point and bool(part.layout.shape)
 
 
+def _consumed_sizes(step: Step) -> set[Any]:
+    return _symbols_of(step.operands) - _symbols_of(step.new)
+
+
+def _growing_sizes(steps: Sequence[Step]) -> set[Any]:
+    """The lengths of the caches that are attended to, and of what their masks are looked up in."""
+    found: set[Any] = set()
+    for step in reversed(steps):
+        if step.op in table.PADDINGS or (found and found & _symbols_of(step.new) and _makes_a_mask(step)):
+            found |= _consumed_sizes(step)
+    return found
+
+
+def _makes_a_mask(step: Step) -> bool:
+    return step.fusable and Buckets.serve(step.op) and not any(map(_is_float_array, step.operands))
+
+
 def _takes_any_length(step: Step, entering: set[Any]) -> bool:
     """Whether, if it runs alone, it mostly needs no plan for the new length of a cache."""
     if step.op in table.PADDINGS:
-        return bool(_symbols_of(step.operands) - _symbols_of(step.new))
+        return bool(_consumed_sizes(step))
     only_moves = step.op in _MOVERS and len({part.layout.dtype for part in step.operands}) == 1
     return only_moves and bool(entering)
 

@@ -15,7 +15,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from samebits.dynamo import GENERATED
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.torch.eager import routing
-from samebits.torch.eager.operations import Operand
+from samebits.torch.eager.operations import Operand, operation_of
 from samebits.torch.eager.resizing import Layer
 from samebits.torch.families import Family, Member
 from samebits.torch.graphs.partitioning import partition
@@ -224,6 +224,8 @@ class EagerPiece(Layer):
 
         op = step.op
         self._call = routing.known_handler(op) if isinstance(op, OpOverload) else lambda args, _: op(*args)
+        if step.is_padded:
+            self._call = operation_of(op).at_a_new_length
         self._arguments = Formulas(rewritten((step.args, step.keywords), Part, shortened))
         self._is_single = type(step.results) is Part
         self._new = [(at, x.buffer) for at, x in enumerate(leaves(step.results)) if type(x) is Part]

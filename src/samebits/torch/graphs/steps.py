@@ -27,7 +27,8 @@ class Part(NamedTuple):
 class Step(NamedTuple):
     """`results` has a `Part` for each new tensor, or for an in-place step the layouts that it stores.
 
-    A step that is not `fusable` runs alone, as in eager code. Its `op` may be any function of tensors.
+    A step that is not `fusable` runs alone, as in eager code. Its `op` may be any function of tensors. One
+    that `is_padded` runs alone too, on operands that are padded to one of a few lengths.
     """
 
     op: Any
@@ -37,6 +38,7 @@ class Step(NamedTuple):
     written: tuple[Part, ...]
     ordinal: int
     fusable: bool
+    is_padded: bool = False
 
     @property
     def operands(self) -> list[Part]:

@@ -1,4 +1,4 @@
-"""Attention to a cache that grows with each token.
+"""Attention to a cache that grows with each token, and look-ups in its mask.
 
 A plan for each length would take longer than the token. So the keys and values are padded to one of a few
 lengths, and the real one is a run-time value. The padding gets no weight, and sums by the tree and chains
@@ -7,13 +7,20 @@ of products are the same with zeros at their ends.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from samebits.torch.lowerings.core.promotion import Scalar, Tensor
+from samebits.errors import BoundsError
+from samebits.ir.types import I64
+from samebits.torch.lowerings.core.axes import gathered
+from samebits.torch.lowerings.core.promotion import Scalar, Tensor, cast
 from samebits.torch.lowerings.layers import attention
+from samebits.torch.lowerings.layers.windows import clamped
 from samebits.torch.lowerings.table import aten, lowers, pads
+from samebits.tracing.rules.checks import require
 
 _LEAST_STEP, _STEPS_PER_DOUBLING = 64, 4
 _MOST_QUERIES = 16  # past which a length is mostly that of a batch or a prompt
@@ -21,6 +28,8 @@ _MOST_QUERIES = 16  # past which a length is mostly that of a batch or a prompt
 _library = torch.library.Library("samebits", "FRAGMENT")
 _library.define(f"padded_attention(Scalar length, {attention.OPERANDS}) -> (Tensor, Tensor, Tensor)")
 _plain, _padded = torch.ops.samebits.attention.default, torch.ops.samebits.padded_attention.default
+_library.define("padded_index(Tensor flat, Tensor[] indices, Scalar[] shape) -> Tensor")
+PADDED_INDEX = torch.ops.samebits.padded_index.default
 _pad = aten.constant_pad_nd.default
 
 
@@ -39,3 +48,15 @@ def _in_room(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: Any, seed:
     if mask is not None and mask.dim() and mask.shape[-1] == length:
         mask = _pad(mask, (0, rest))
     return _padded, (length, q, _pad(k, (0, 0, 0, rest)), _pad(v, (0, 0, 0, rest)), mask, seed, *options)
+
+
+@lowers(PADDED_INDEX, meta=lambda flat, *_: torch.empty_like(flat))
+def padded_index(flat: Tensor, indices: Sequence[Tensor], shape: Sequence[Scalar]) -> Tensor:
+    """`x[*indices]`, where `flat` starts with the elements of `x`, whose shape is a run-time value."""
+    why, fix = "index {value} is out of bounds for the dimension", "keep the indices within its size"
+    place = cast(0, I64)
+    for given, length in zip(indices, shape, strict=True):
+        index, extent = cast(given, I64), cast(length, I64)
+        index = require((index >= -extent) & (index < extent), why, fix, index, BoundsError)
+        place = place * extent + np.where(index < 0, index + extent, index)
+    return gathered(flat, [clamped(place, flat.size)])
