@@ -172,8 +172,9 @@ def test_attention_takes_a_causal_mask_from_the_lower_right(place):
 @pytest.mark.slow
 def test_attention_has_the_same_gradients_in_strips(monkeypatch):
     length = 49
-    q, k, v, slopes = torch.randn(4, 2, length, 2).bfloat16()
-    mask = torch.rand(length) < 0.8
+    with sb.device("reference"), sb.torch.reproducible():
+        q, k, v, slopes = torch.randn(4, 2, length, 2, dtype=torch.bfloat16)
+        mask = torch.rand(length) < 0.8
 
     def gradients(*batch):
         given = [each.reshape(*batch, -1, length, 2).clone().requires_grad_() for each in (q, k[0], v[0])]
@@ -185,6 +186,7 @@ def test_attention_has_the_same_gradients_in_strips(monkeypatch):
     monkeypatch.setattr(cuts, "_SHORTEST_SIDE", 1)
     monkeypatch.setattr(Options, "strip_size", lambda *_, most: 12 * length)
     assert torch.equal(gradients(1, 1), whole)  # another shape, so that it is planned again
+    assert sb.fingerprint(whole)[:16] == "6189bb136272b345"
 
 
 @pytest.mark.slow
