@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from samebits.context import context_variable
 
+_FX_GRAPH = "<eval_with_key>"  # the file name of the code that PyTorch writes for a graph
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 # The frames that `sb.jit` is interpreting, the innermost last. They stand in for Python's own.
@@ -83,7 +84,9 @@ def caller_frame() -> FrameType:
         own = (each for each in reversed(frames) if not each.f_code.co_filename.startswith(_installed()))
         return next(own, frames[0])  # type: ignore[no-any-return]
     frame = sys._getframe()
-    while _is_passed_over(frame.f_globals.get("__name__")) and (caller := frame.f_back):
+    while (
+        _is_passed_over(frame.f_globals.get("__name__")) or frame.f_code.co_filename.startswith(_FX_GRAPH)
+    ) and (caller := frame.f_back):
         frame = caller
     return frame
 

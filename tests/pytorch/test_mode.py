@@ -8,6 +8,7 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,6 +156,7 @@ def test_autocast_narrows_the_same_operations_on_every_device(place):
         (lambda: torch.special.airy_ai(torch.ones(2)), "`aten.special_airy_ai.default`"),
         (lambda: torch.ones(2).to(torch.float8_e5m2), "the dtype torch.float8_e5m2 in `aten._to_copy"),
         (lambda: torch.ones(2, device="mps"), "the device 'mps' in `aten.ones"),
+        (lambda: torch.cond(torch.tensor(True), torch.sin, torch.cos, (torch.ones(2),)), "`cond`"),
         (lambda: SPARSE * 2, "the layout torch.sparse_coo in `aten.mul"),
         (lambda: torch.ones(2)[torch.tensor([2])], "out of"),
     ],
@@ -234,6 +236,23 @@ def test_the_blocks_of_two_threads_have_their_own_random_numbers():
         theirs = draws()
         assert [(mine, other.submit(next, theirs).result()) for mine in draws()] == [(x, x) for x in alone]
     assert state_of_pytorch() == before and torch.random.default_generator is torch.default_generator
+
+
+def test_the_order_of_einsum_does_not_depend_on_an_installed_package(monkeypatch):
+    def from_the_right(equation, *operands, optimize):
+        return [(1, 2), (0, 1)], None
+
+    package = SimpleNamespace(contract_path=from_the_right)
+    for name, value in {
+        "enabled": True,
+        "is_available": lambda: True,
+        "get_opt_einsum": lambda: package,
+    }.items():
+        monkeypatch.setattr(torch.backends.opt_einsum, name, value)
+    factors = torch.tensor([[[1e-30]], [[1e30]], [[1e30]]])
+    assert torch.einsum("ij,jk,kl->il", *factors).isinf()
+    with sb.torch.reproducible():
+        assert torch.einsum("ij,jk,kl->il", *factors).item() == pytest.approx(1e30)
 
 
 def test_another_thread_has_pytorchs_own_operations():
