@@ -50,7 +50,7 @@ class CudaDevice(Accelerator):
             self._attribute("MULTIPROCESSOR_COUNT"),
             limits=PORTABLE_LIMITS._replace(shared_bytes=shared_bytes),
             fast_shared_bytes=shared_bytes,
-            tile_types=_HOPPER_TYPES if self.arch == 90 and version >= (12, 0) else (),
+            tile_types=_HOPPER_TYPES if self.arch == 90 else (),
         )
         # What a graph can hold. Where it cannot hold a loop or a branch, the host takes the decisions.
         self.has_conditional_nodes = version >= (12, 3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import gcd
 
-from samebits.backends.cuda.slabs import Rows
+from samebits.backends.cuda.slabs import SHARED_SPACE, Rows
 from samebits.backends.cuda.tensor_cores import emit_tile_product, staging_bytes
 from samebits.backends.llvm.arguments import Arguments, scratch_array
 from samebits.backends.llvm.arithmetic import Arithmetic
@@ -17,7 +17,7 @@ from samebits.ir.types import BOOL, I32, I64, U32, U64, Type
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.stages import WORK, Scratch
 
-_GLOBAL, _SHARED = 1, 3
+_GLOBAL = 1
 _WHOLE_WARP = integer(U32, -1)
 # In a fused kernel a launch has only some of the blocks, and is told its place among them.
 _TEAM_REGISTERS = {"ctaid.x": "%block", "nctaid.x": "%blocks"}
@@ -141,8 +141,10 @@ class GpuMachine(Machine):
 
     def _shared_memory(self, nbytes: int) -> Pointer:
         code = self.code
-        code.declarations["shared"] = f"@shared = external addrspace({_SHARED}) global [0 x i8], align 16"
-        pointer = code.offset(Pointer("@shared", _SHARED), integer(I32, self.shared_bytes))
+        code.declarations["shared"] = (
+            f"@shared = external addrspace({SHARED_SPACE}) global [0 x i8], align 16"
+        )
+        pointer = code.offset(Pointer("@shared", SHARED_SPACE), integer(I32, self.shared_bytes))
         self.shared_bytes += -(-nbytes // 16) * 16
         return pointer
 

@@ -146,7 +146,6 @@ class Capability(IntEnum):
     StorageBuffer16BitAccess = 4433
     StorageBuffer8BitAccess = 4448
     DenormPreserve = 4464
-    DenormFlushToZero = 4465
     SignedZeroInfNanPreserve = 4466
     RoundingModeRTE = 4467
     VulkanMemoryModel = 5345
@@ -158,7 +157,6 @@ class ExecutionMode(IntEnum):
     LocalSize = 17
     SubgroupUniformControlFlowKHR = 4421
     DenormPreserve = 4459
-    DenormFlushToZero = 4460
     SignedZeroInfNanPreserve = 4461
     RoundingModeRTE = 4462
 
@@ -174,7 +172,6 @@ class StorageClass(IntEnum):
 class Decoration(IntEnum):
     SpecId = 1
     Block = 2
-    ArrayStride = 6
     BuiltIn = 11
     Offset = 35
     NoContraction = 42

@@ -5,12 +5,17 @@ from __future__ import annotations
 from enum import Flag, auto
 from typing import NamedTuple
 
-from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE
+from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE, Buffer
 from samebits.ir.validate import PORTABLE_LIMITS
 
 # The words before the scratch words. The last two point to what a launch in stages keeps between
 # dispatches, and to the blocks' own memory.
 FAULT_RECORD, SERIAL, CONTROL, GROUP_MEMORY = range(-4, 0)
+
+
+def padded_bytes(buffer: Buffer) -> int:
+    """The most room that a driver gives to a shared buffer."""
+    return buffer.nbytes + -buffer.nbytes % 16
 
 
 class Native(Flag):

@@ -235,6 +235,25 @@ def extents(b: Builder, buffer: Buffer) -> Iterator[Value]:
     return (b.extent(buffer, axis) for axis in range(len(buffer.shape)))
 
 
+def is_in_range(b: Builder, buffer: Buffer, index: Iterable[Value]) -> Value:
+    inside: Value = Const.of(BOOL, True)
+    for axis, position in enumerate(index):
+        extent = b.extent(buffer, axis)
+        inside = b.op("and", inside, b.op("lt", b.cast(position, U64), b.cast(extent, U64)))
+    return inside
+
+
+def load_if_in_range(b: Builder, buffer: Buffer, index: Sequence[Value]) -> Value:
+    """The element or zero, for a load that has been moved to where its index may be anything."""
+    label = nodes.Label([Value(buffer.type)])
+    with b.branch(is_in_range(b, buffer, index), label, expected=True) as branch:
+        with b.arm(branch, branch.then):
+            b.jump(label, [b.load(buffer, index)])
+        with b.arm(branch, branch.otherwise):
+            b.jump(label, [Const(buffer.type, 0)])
+    return label.values[0]
+
+
 def flatten(b: Builder, index: Iterable[Value], shape: Iterable[Operand]) -> Value:
     """An element's number in C order."""
     number: Value = Const.of(I64, 0)

@@ -89,7 +89,7 @@ class StageSchedule(NamedTuple):
 
     stages: list[Stage]
     driver: Body | None = None
-    mailbox: Buffer | None = None  # shared: what a worker's threads leave for `publish`; it starts as zeros
+    mailbox: Buffer | None = None  # shared: what a worker's threads leave for `publish`; word 0 starts as 0
     work: WorkSize = WorkSize()
     bound: SweepBound | None = None  # unless the data decides
 

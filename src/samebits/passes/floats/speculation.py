@@ -24,7 +24,7 @@ from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Apply, Body, Buffer, Const, Program, Scope, Space, Statement, Value
 from samebits.ir.types import BOOL, U32
 from samebits.passes.core.callees import with_callees
-from samebits.passes.core.features import GpuFeatures, Native
+from samebits.passes.core.features import GpuFeatures, Native, padded_bytes
 from samebits.passes.core.lowered import ReportFault, move_sign
 from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.core.routines import Call
@@ -35,7 +35,6 @@ from samebits.passes.floats.terms import Term, is_clear_of_zero
 from samebits.passes.floats.underflow import Scrutiny, Underflows, meets
 
 _HAS_FAILED = Scratch("has failed", U32, (1,), Space.SHARED)
-_SHARED_ALIGNMENT = 16
 
 
 def lower_block_floats(body: Body, program: Program, features: GpuFeatures) -> Body:
@@ -82,7 +81,7 @@ def _can_run_twice(body: Body, features: GpuFeatures) -> bool:
             each.space is Space.GLOBAL and (each in effects.read or isinstance(each, Scratch))
             for each in effects.written
         )
-        and sum(each.nbytes + -each.nbytes % _SHARED_ALIGNMENT for each in shared) <= features.shared_bytes
+        and sum(map(padded_bytes, shared)) <= features.shared_bytes
     )
 
 

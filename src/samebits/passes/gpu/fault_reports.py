@@ -37,8 +37,7 @@ _SERIAL, _PHASE, _TICKETS, _BEST_WINDOW, REPORT = 0, 2, 3, 4, 6
 REPORT_END = _BEST_PLACES = REPORT + U64.size * (2 + nodes.MAX_FAULT_OPERANDS)
 RECORD_BYTES = U32.size * (_BEST_PLACES + _WINDOWS)  # a u64 follows: the base of a recording's serials
 
-# The note's words. The site and the operands follow.
-_NOTED_PHASE, _NOTED_THREAD = range(2)
+_NOTED_THREAD = 1  # a thread's note has the phase, and then the report
 
 
 def defer_fault_reports(body: Body) -> Body:

@@ -14,7 +14,6 @@ runs until a vote finds nobody in it. Constructs that keep their threads togethe
 
 from __future__ import annotations
 
-from collections import Counter
 from itertools import count, groupby
 
 from samebits.ir import nodes
@@ -23,7 +22,7 @@ from samebits.ir.nodes import Body, Const, Construct, Label, Scope, Space, State
 from samebits.ir.ops import identity
 from samebits.ir.types import I32, I64, U32
 from samebits.ir.uniformity import Uniformity
-from samebits.passes.core.lowered import QUERIES, is_self_contained
+from samebits.passes.core.lowered import QUERIES, is_self_contained, outputs_of, use_counts
 from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.core.stages import Scratch
 from samebits.passes.grid.continuations import Sync
@@ -123,7 +122,7 @@ class _Lockstep(Rewriter):
         super().__init__()
         self.votes = _Votes(self.b)
         self._parting = parting
-        self._uses = _count_uses(body)
+        self._uses = use_counts(body)
         self._goal = self.b.variable(_NO_GOAL)
         self._numbers = count(1)
         # For each open label that threads wait for: its number as a goal, and the values that they bring.
@@ -179,8 +178,7 @@ class _Lockstep(Rewriter):
 
     def _stretch(self, statements: Body) -> None:
         """Code without syncs, which only the active threads run."""
-        b, inside = self.b, _count_uses(statements)
-        lasting = [value for s in statements for value in s.results() if self._uses[value] > inside[value]]
+        b, lasting = self.b, outputs_of(statements, self._uses)
         if b.read(self._goal) == _NO_GOAL:  # so what comes before the first jump needs no guard
             plain = next((n for n, s in enumerate(statements) if not is_self_contained([s])), len(statements))
             self.body(statements[:plain])
@@ -249,10 +247,6 @@ class _Lockstep(Rewriter):
                 b.write(head, self.value(value))
         for head in heads:
             b.forget(head)
-
-
-def _count_uses(body: Body) -> Counter[Value]:
-    return Counter(value for statement in nodes.walk(body) for value in statement.operands())
 
 
 def _zeros_like(b: Builder, values: list[Value]) -> list[SsaVariable]:

@@ -16,18 +16,16 @@ from dataclasses import replace
 from samebits.ir import nodes
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Body, Buffer, Space, Statement
-from samebits.passes.core.features import GROUP_MEMORY
+from samebits.passes.core.features import GROUP_MEMORY, padded_bytes
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
 from samebits.passes.core.stages import Scratch
-
-_ALIGNMENT = 16  # drivers pad each buffer by no more than this
 
 
 def spill_shared(body: Body, room: int, barred: Container[Buffer] = ()) -> tuple[Body, int]:
     """Also gives the bytes of group memory for each block. The `barred` buffers go in any case."""
     offsets, spilled = dict[Buffer, int](), 0
     for buffer in sorted(effects_of(body).buffers(Space.SHARED), key=lambda buffer: buffer.nbytes):
-        nbytes = buffer.nbytes + -buffer.nbytes % _ALIGNMENT
+        nbytes = padded_bytes(buffer)
         if nbytes <= room and buffer not in barred:
             room -= nbytes
         else:

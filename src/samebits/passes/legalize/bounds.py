@@ -20,8 +20,7 @@ from typing import Any
 from samebits.ir import nodes
 from samebits.ir.effects import fault_sites
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statement, Value
-from samebits.ir.types import BOOL, U64
-from samebits.passes.core.lowered import ReportFault, flatten
+from samebits.passes.core.lowered import ReportFault, flatten, is_in_range
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
 from samebits.source import Span
 
@@ -86,10 +85,7 @@ class _BoundsLowering(Rewriter):
 
     def _checked_access(self, access: nodes.Access) -> None:
         b = self.b
-        inside: Value = Const.of(BOOL, True)
-        for axis, position in enumerate(self.values(access.index)):
-            extent = b.extent(access.buffer, axis)
-            inside = b.op("and", inside, b.op("lt", b.cast(position, U64), b.cast(extent, U64)))
+        inside = is_in_range(b, access.buffer, self.values(access.index))
         row = self._rows.get(access, [access])
         results = Label([result for each in row for result in each.results()])
         label = self.new_label(results)

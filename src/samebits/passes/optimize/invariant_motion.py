@@ -12,9 +12,14 @@ from __future__ import annotations
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
-from samebits.ir.nodes import Body, Const, Space, Statement, Value
-from samebits.ir.types import BOOL, U64
-from samebits.passes.core.lowered import ReportFault, index_sources, introduced, introduced_in
+from samebits.ir.nodes import Body, Space, Statement, Value
+from samebits.passes.core.lowered import (
+    ReportFault,
+    index_sources,
+    introduced,
+    introduced_in,
+    load_if_in_range,
+)
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.core.stages import Scratch
 
@@ -58,10 +63,10 @@ class _Hoister(Rewriter):
             case nodes.Definition() if is_invariant:
                 self._outer.copy(statement)
                 self._varying.difference_update(statement.results())
-            case nodes.Load(result=result) if (
+            case nodes.Load(buffer=buffer, index=index, result=result) if (
                 is_invariant and _could_be_offset(statement) and not self._may_have_written
             ):
-                self.bound[result] = self._speculated(statement)
+                self.bound[result] = load_if_in_range(self._outer.b, buffer, self.values(index))
                 self._varying.remove(result)
             case nodes.If() if is_invariant:
                 self.copy(statement)
@@ -79,18 +84,3 @@ class _Hoister(Rewriter):
                 if self._varying.isdisjoint(sides):
                     self.bound[result] = self._outer.b.op("select", *self.values([branch.condition, *sides]))
                     self._varying.remove(result)
-
-    def _speculated(self, load: nodes.Load) -> Value:
-        """Perhaps no thread would have come to it, so it may be out of range."""
-        b, index = self._outer.b, self.values(load.index)
-        inside: Value = Const.of(BOOL, True)
-        for axis, position in enumerate(index):
-            inside = b.op(
-                "and", inside, b.op("lt", b.cast(position, U64), b.cast(b.extent(load.buffer, axis), U64))
-            )
-        loaded = b.variable(Const.of(load.result.type, 0))
-        with b.when(inside):
-            b.write(loaded, b.load(load.buffer, index))
-        value = b.read(loaded)
-        b.forget(loaded)
-        return value

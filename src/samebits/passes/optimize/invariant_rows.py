@@ -13,9 +13,8 @@ not move those loads, since the report of a fault looks to it like a store. The 
 from __future__ import annotations
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Buffer, Const, Label, Space, Statement, Value
-from samebits.ir.types import BOOL, U64
-from samebits.passes.core.lowered import introduced_in, may_change_arguments
+from samebits.ir.nodes import Body, Buffer, Space, Statement, Value
+from samebits.passes.core.lowered import introduced_in, load_if_in_range, may_change_arguments
 from samebits.passes.core.rewriter import Rewriter
 
 _INDEX_OPS, _DEEPEST_INDEX = ("cast", "add", "sub", "mul"), 4  # of an index that is worked out in the loop
@@ -65,20 +64,6 @@ class _Hoisting(Rewriter):
                     changing.remove(each.result)
             elif isinstance(each, nodes.Load) and _is_of_rows(each.buffer):
                 if (key := (each.buffer, each.index)) not in loaded:
-                    loaded[key] = self._load_if_in_range(each.buffer, list(map(ahead, each.index)))
+                    loaded[key] = load_if_in_range(self.b, each.buffer, list(map(ahead, each.index)))
                 self.bound[each.result] = loaded[key]
                 self._hoisted.add(each)
-
-    def _load_if_in_range(self, buffer: Buffer, index: list[Value]) -> Value:
-        b, label = self.b, Label([Value(buffer.type)])
-        inside: Value = Const.of(BOOL, True)
-        for axis, position in enumerate(index):
-            inside = b.op(
-                "and", inside, b.op("lt", b.cast(position, U64), b.cast(b.extent(buffer, axis), U64))
-            )
-        with b.branch(inside, label, expected=True) as branch:
-            with b.arm(branch, branch.then):
-                b.jump(label, [b.load(buffer, index)])
-            with b.arm(branch, branch.otherwise):
-                b.jump(label, [Const(buffer.type, 0)])
-        return label.values[0]
