@@ -26,6 +26,7 @@ _NVIDIA = 0x10DE
 _CORE, _V11, _V12 = "Features2", "Vulkan11Features", "Vulkan12Features"
 _SIZE_CONTROL = "SubgroupSizeControlFeatures"
 _UNIFORM_FLOW = "ShaderSubgroupUniformControlFlowFeaturesKHR"
+_WIDE_ATOMICS = "shaderBufferInt64Atomics", "shaderSharedInt64Atomics"
 _MEMORY_MODEL = "vulkanMemoryModel", "vulkanMemoryModelDeviceScope"
 _EXTENSIONS = {
     _SIZE_CONTROL: "VK_EXT_subgroup_size_control",
@@ -38,12 +39,7 @@ _NEEDED = {
 }
 _WANTED = {
     _CORE: ("shaderFloat64",),
-    _V12: (
-        "shaderBufferInt64Atomics",
-        "shaderSharedInt64Atomics",
-        "shaderSubgroupExtendedTypes",
-        *_MEMORY_MODEL,
-    ),
+    _V12: (*_WIDE_ATOMICS, *_MEMORY_MODEL),
     _SIZE_CONTROL: ("subgroupSizeControl", "computeFullSubgroups"),
     _UNIFORM_FLOW: ("shaderSubgroupUniformControlFlow",),
 }
@@ -98,7 +94,9 @@ class PhysicalDevice:
     def _offered_features(self) -> frozenset[str]:
         structures = self._feature_structures()
         driver.api().lib.vkGetPhysicalDeviceFeatures2(self.handle, structures[_CORE])
-        return frozenset(name for holder, name in _features_in(structures) if getattr(holder, name))
+        offered = frozenset(name for holder, name in _features_in(structures) if getattr(holder, name))
+        # With the model enabled but not its device scope, no shader could have an atomic on global memory.
+        return offered if offered.issuperset(_MEMORY_MODEL) else offered.difference(_MEMORY_MODEL)
 
     def _properties(self, name: str) -> Any:
         core, wanted = driver.new("PhysicalDeviceProperties2"), driver.new(f"PhysicalDevice{name}")
@@ -159,7 +157,7 @@ class PhysicalDevice:
         has_f64, subgroups = "shaderFloat64" in self._offered, self.subgroups()
         return GpuFeatures(
             has_f64=has_f64,
-            has_64_bit_atomics=self._offered >= {"shaderBufferInt64Atomics", "shaderSharedInt64Atomics"},
+            has_64_bit_atomics=self._offered.issuperset(_WIDE_ATOMICS),
             has_memory_model=self._offered.issuperset(_MEMORY_MODEL),
             subgroup_size=subgroups.size,
             reconverges=self._offered.issuperset(_WANTED[_UNIFORM_FLOW]),
