@@ -19,9 +19,10 @@ from samebits.errors import CompileError, Error
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.torch import mode
+from samebits.torch.graphs.formulas import Formulas, Sizes
 from samebits.torch.graphs.gradients import backward_without
 from samebits.torch.graphs.interpreter import GraphInterpreter
-from samebits.torch.graphs.pieces import Buffers, Formulas, Schedule, Sizes, laid_out, tensor_at
+from samebits.torch.graphs.pieces import Buffers, Schedule, laid_out, tensor_at
 from samebits.torch.graphs.recording import Output, Recording, record
 from samebits.torch.graphs.steps import Part, Symbolic, Unrecordable, symbolics_in
 

@@ -40,20 +40,20 @@ class Layer:
     """Like a `torch.nn.Module`, it makes the calls of its methods differ from those of another."""
 
 
-class _Call(NamedTuple):
+class _Extents(NamedTuple):
     extents: tuple[int, ...]
     offsets: tuple[int, ...]
     rows: int  # of the first operand that is no vector
     site: Hashable = None
 
 
-class _Kin:
+class _Resized:
     """A family, with the positions of the extents that vary in it, and its latest call."""
 
-    def __init__(self, family: Family, varying: set[int], latest: _Call) -> None:
+    def __init__(self, family: Family, varying: set[int], latest: _Extents) -> None:
         self.family, self.varying, self.latest = family, varying, latest
 
-    def has(self, call: _Call) -> bool:
+    def has(self, call: _Extents) -> bool:
         return self.varying.issuperset(_differences(self.latest, call))
 
 
@@ -64,16 +64,16 @@ class Resizing:
         is_range = table.stem_of(op) == "arange"
         self._names = [each.name for each in op._schema.arguments]
         self._sizes = {each.name for each in op._schema.arguments if is_range or _holds_sizes(each.real_type)}
-        self._is_run_time = dict(zip(self._names, table.varying_parameters(op), strict=True))
+        self._is_run_time = table.varying_parameters(op)
         self._is_product = table.stem_of(op) in _PRODUCTS
         self._growing = lowering.growing if (lowering := table.lowering_of(op)) else {}
-        self._kinds: BoundedCache[tuple[deque[_Call], list[_Kin]]] = BoundedCache(_MOST_KINDS)
+        self._kinds: BoundedCache[tuple[deque[_Extents], list[_Resized]]] = BoundedCache(_MOST_KINDS)
 
     def family_of(self, given: Arguments, trace: Callable[..., Program], room: int = 0) -> Family | None:
         """None for a call that is not taken to be resized. `room` is an extent that is sure to change."""
         kind, call, growing = self._described(given)
         earlier, families = self._kinds.get(kind) or self._kinds.put(kind, (deque(maxlen=_MOST_CALLS), []))
-        if not (kin := next((each for each in reversed(families) if each.has(call)), None)):
+        if not (resized := next((each for each in reversed(families) if each.has(call)), None)):
             call = call._replace(site=_site())
             growing |= {at for at, extent in enumerate(call.extents) if room and extent == room}
             shorter = call._replace(extents=tuple(n - (at in growing) for at, n in enumerate(call.extents)))
@@ -85,15 +85,17 @@ class Resizing:
             for other in families:  # What varied before still does.
                 if other.varying.union(varying).issuperset(_differences(other.latest, call)):
                     varying |= other.varying
-            families.append(kin := _Kin(self._family(given, trace, before, call, varying), varying, before))
+            families.append(
+                resized := _Resized(self._family(given, trace, before, call, varying), varying, before)
+            )
         if any(isinstance(each, Tensor) and each.requires_grad for each in leaves(given)):
-            for at in _differences(kin.latest, call):
-                _changes.put((kin.latest.extents[at], call.extents[at]), True)
-        kin.latest = call
-        return kin.family
+            for at in _differences(resized.latest, call):
+                _changes.put((resized.latest.extents[at], call.extents[at]), True)
+        resized.latest = call
+        return resized.family
 
-    def _before(self, call: _Call, earlier: Sequence[_Call]) -> _Call | None:
-        def is_resized(old: _Call) -> bool:
+    def _before(self, call: _Extents, earlier: Sequence[_Extents]) -> _Extents | None:
+        def is_resized(old: _Extents) -> bool:
             changed = _differences(old, call)
             if changed and all((old.extents[at], call.extents[at]) in _changes for at in changed):
                 return True
@@ -107,7 +109,7 @@ class Resizing:
     def _named(self, given: Arguments) -> Iterator[tuple[str, Any]]:
         return iter((*zip(self._names, given[0], strict=False), *given[1].items()))
 
-    def _described(self, given: Arguments) -> tuple[Hashable, _Call, set[int]]:
+    def _described(self, given: Arguments) -> tuple[Hashable, _Extents, set[int]]:
         """What resizing leaves alone, what it may change, and the positions of the extents that grow."""
         kind: list[Any] = [torch.get_default_dtype()]
         extents, offsets, growing = list[int](), list[int](), set[int]()
@@ -131,10 +133,15 @@ class Resizing:
                     kind.append(type(value) if is_free or isinstance(value, torch.Generator) else repr(value))
         matrices = (each for each in leaves(given) if isinstance(each, Tensor) and each.dim() > 1)
         rows = next((prod(each.shape[:-1]) for each in matrices), 0)
-        return tuple(kind), _Call(tuple(extents), tuple(offsets), rows), growing
+        return tuple(kind), _Extents(tuple(extents), tuple(offsets), rows), growing
 
     def _family(
-        self, given: Arguments, trace: Callable[..., Program], before: _Call, call: _Call, varying: set[int]
+        self,
+        given: Arguments,
+        trace: Callable[..., Program],
+        before: _Extents,
+        call: _Extents,
+        varying: set[int],
     ) -> Family:
         sizes: dict[int, int] = {}  # for each varying extent, the position of the one that it follows
         for at in sorted(varying):
@@ -185,7 +192,7 @@ class Resizing:
         return args, {name: rewritten(name, value) for name, value in given[1].items()}
 
 
-def _differences(old: _Call, new: _Call) -> list[int]:
+def _differences(old: _Extents, new: _Extents) -> list[int]:
     return [at for at, pair in enumerate(zip(old.extents, new.extents, strict=True)) if pair[0] != pair[1]]
 
 

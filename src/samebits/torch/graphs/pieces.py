@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._sympy.printers import PythonPrinter
 
-from samebits.dynamo import GENERATED
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.torch.eager import routing
-from samebits.torch.eager.operations import Operand, operation_of
+from samebits.torch.eager.calls import Operand
+from samebits.torch.eager.operations import operation_of
 from samebits.torch.eager.resizing import Layer
 from samebits.torch.families import Family, Member
+from samebits.torch.graphs.formulas import Formulas, Sizes
 from samebits.torch.graphs.partitioning import partition
-from samebits.torch.graphs.steps import Part, Step, Symbolic, rewritten, symbolics_in
+from samebits.torch.graphs.steps import Part, Step, Symbolic, rewritten
 from samebits.torch.graphs.strided import strided
 from samebits.torch.layouts import Layout, is_lazy, leaves, mapped
 from samebits.torch.lowerings import table
@@ -28,46 +27,10 @@ from samebits.torch.programs import Program, in_memory_order
 from samebits.tracing.core.refusals import UnknownValueError
 from samebits.tracing.core.tracer import Tracer, lift
 
-Sizes = dict[str, int]  # the value of each symbol in one call
 Buffers = dict[int, Tensor]
 
 _MOST_PROGRAMS = 4096  # of one template
 _empty_strided = torch.empty_strided
-
-
-class Formulas:
-    """Works out the `Symbolic`s in some value. It runs at each call, so it is written as two expressions."""
-
-    def __init__(self, value: Any) -> None:
-        self.symbolics, self._value = symbolics_in(value), value
-        if self.symbolics:
-            self._names: dict[str, Any] = {"math": math, "torch": torch}
-            self._numbers = compile(self._spelled(tuple(self.symbolics)), GENERATED, "eval")
-            self._whole = compile(self._spelled(value), GENERATED, "eval")
-
-    def _spelled(self, value: Any) -> str:
-        if type(value) is Symbolic:
-            return _printed(value.expression)
-        if not symbolics_in(value):
-            self._names[name := f"fixed{len(self._names)}"] = value
-            return name
-        if isinstance(value, dict):
-            return "{" + ", ".join(f"{key!r}: {self._spelled(each)}" for key, each in value.items()) + "}"
-        items = "".join(f"{self._spelled(each)}, " for each in value)
-        if type(value) in (list, tuple):
-            return f"[{items}]" if type(value) is list else f"({items})"
-        return f"{self._spelled(tuple.__new__)}({self._spelled(type(value))}, ({items}))"
-
-    def numbers(self, sizes: Sizes) -> tuple[Any, ...]:
-        return eval(self._numbers, self._names, sizes) if self.symbolics else ()
-
-    def value(self, sizes: Sizes) -> Any:
-        return eval(self._whole, self._names, sizes) if self.symbolics else self._value
-
-
-@functools.lru_cache(maxsize=4096)
-def _printed(expression: Any) -> str:
-    return PythonPrinter().doprint(expression)
 
 
 class _Blank(NamedTuple):

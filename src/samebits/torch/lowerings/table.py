@@ -190,13 +190,14 @@ def lowering_of(op: OpOverload) -> Lowering | None:
     return _lowerings.get(family_of(op))
 
 
-def varying_parameters(op: OpOverload) -> list[bool]:
+@functools.cache
+def varying_parameters(op: OpOverload) -> dict[str, bool]:
     """For each parameter, whether the ints and floats that are given for it arrive as tracers."""
     named = lowering.varying if (lowering := lowering_of(op)) else ()
-    return [
-        each.name in named or "number" in str(each.type) or "Tensor" in str(each.type)
+    return {
+        each.name: each.name in named or "number" in str(each.type) or "Tensor" in str(each.type)
         for each in op._schema.arguments
-    ]
+    }
 
 
 def is_run_time(value: Any) -> bool:
@@ -207,7 +208,7 @@ def with_varying(
     op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], change: Callable[[Any], Any], kind: Any
 ) -> tuple[list[Any], dict[str, Any]]:
     """The arguments, with each of this kind changed where a number would arrive as a tracer."""
-    varies = dict(zip((each.name for each in op._schema.arguments), varying_parameters(op), strict=True))
+    varies = varying_parameters(op)
 
     def changed(name: str, value: Any) -> Any:
         return mapped(change, value, kind) if varies[name] else value

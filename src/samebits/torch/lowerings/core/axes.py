@@ -62,14 +62,19 @@ def stored_along(x: Tensor, axis: int, part: int | slice, value: Tensor) -> Tens
     return Tracer(builder().store(x.node, [*[slice(None)] * axis, part], cast(value, x.type).node))
 
 
+def iota(length: int, axes_after: int = 0) -> Tensor:
+    """0, 1, 2 and so on, as arithmetic that the compiler folds into addresses."""
+    return Tracer(builder().iota(length, axes_after))
+
+
 def positions(shape: Shape, axis: int) -> Tensor:
     """Each element's index on one axis. It broadcasts to the shape."""
-    return Tracer(builder().iota(shape[axis], len(shape) - 1 - axis))
+    return iota(shape[axis], len(shape) - 1 - axis)
 
 
 def flat_positions(shape: Shape) -> Tensor:
     """Each element's place in C order."""
-    return reshaped(Tracer(builder().iota(math.prod(shape))), shape)
+    return reshaped(iota(math.prod(shape)), shape)
 
 
 def lined_up(vector: Tensor, axis: int, ndim: int) -> Tensor:
@@ -85,6 +90,10 @@ def in_range(index: Tensor, extent: int, *, counts_back: bool = False) -> Tensor
         raise IndexError("a dimension of size 0 has no element to index")
     edge, fix = "numpy" if counts_back else "raise", "keep the indices within the size of that dimension"
     return Tracer(builder().within(cast(index, I64).node, extent, edge, "the dimension", fix))
+
+
+def clamped(index: Tensor, extent: int) -> Tensor:
+    return Tracer(builder().within(index.node, extent, "clamp"))
 
 
 def indices_along(index: Tensor, axis: int, shape: Shape) -> list[Tensor]:

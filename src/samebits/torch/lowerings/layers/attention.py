@@ -24,10 +24,9 @@ from torch.autograd.function import _SingleLevelFunction
 import samebits.random as random
 from samebits.ir.types import BOOL, U32, U64
 from samebits.torch.lowerings.algebra.products import product
-from samebits.torch.lowerings.core.axes import flat_positions
+from samebits.torch.lowerings.core.axes import flat_positions, iota
 from samebits.torch.lowerings.core.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.layers.softmax import greatest_of, total_of
-from samebits.torch.lowerings.layers.windows import iota
 from samebits.torch.lowerings.table import aten, composes, lowers, results, unsupported
 from samebits.tracing.core.registry import call
 

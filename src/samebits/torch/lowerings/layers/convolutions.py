@@ -16,10 +16,11 @@ import numpy as np
 from samebits.ir.tiles import BLOCK
 from samebits.precedents import current
 from samebits.torch.lowerings.algebra.products import product
+from samebits.torch.lowerings.core.axes import clamped, iota
 from samebits.torch.lowerings.core.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.layers import windows
 from samebits.torch.lowerings.layers.norms import channel_sums
-from samebits.torch.lowerings.layers.windows import Sliding, iota
+from samebits.torch.lowerings.layers.windows import Sliding
 from samebits.torch.lowerings.table import aten, lowers
 
 _LONGEST_PIECE = 2048
@@ -92,7 +93,7 @@ def _weight_gradient(x: Tensor, grad: Tensor, axes: Sequence[Sliding], groups: i
     # The last piece is filled with products of zero and the last window. Other sizes may need that too.
     if pieces * length > terms or (pieces > 1 and current()):
         order = iota(pieces * length)
-        rows, columns = (windows.picked(each, [windows.clamped(order, terms)]) for each in (rows, columns))
+        rows, columns = (windows.picked(each, [clamped(order, terms)]) for each in (rows, columns))
         rows = np.where(order < terms, rows, rows.dtype.type(0))
     rows, columns = (
         np.moveaxis(each.reshape(*each.shape[:2], pieces, length), 2, 0) for each in (rows, columns)
@@ -206,8 +207,8 @@ def col2im(
     taps, places = [], []
     for axis, (window, _) in zip(axes, owners, strict=True):
         offset = iota(axis.extent, 1) + axis.padding - window * axis.stride
-        taps.append(windows.clamped(offset // axis.dilation, axis.size))
-        places.append(windows.clamped(window, axis.number))
+        taps.append(clamped(offset // axis.dilation, axis.size))
+        places.append(clamped(window, axis.number))
     terms = windows.picked(patches, [*windows.crossed(taps), *windows.crossed(places)])
     down, across = windows.crossed([each.is_real for each in owners])
     return windows.masked_sum(terms, down & across, len(axes))

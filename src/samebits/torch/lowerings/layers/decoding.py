@@ -15,10 +15,9 @@ import torch
 
 from samebits.errors import BoundsError
 from samebits.ir.types import I64
-from samebits.torch.lowerings.core.axes import gathered
+from samebits.torch.lowerings.core.axes import clamped, gathered
 from samebits.torch.lowerings.core.promotion import Scalar, Tensor, cast
 from samebits.torch.lowerings.layers import attention
-from samebits.torch.lowerings.layers.windows import clamped
 from samebits.torch.lowerings.table import aten, lowers, pads
 from samebits.tracing.rules.checks import require
 

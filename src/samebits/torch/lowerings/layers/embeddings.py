@@ -11,9 +11,8 @@ from samebits.errors import LaunchValueError
 from samebits.ir.types import I64
 from samebits.precedents import current
 from samebits.tape.ir.faults import Complaint
-from samebits.torch.lowerings.core.axes import flat_positions, gathered, in_range
+from samebits.torch.lowerings.core.axes import clamped, flat_positions, gathered, in_range, iota
 from samebits.torch.lowerings.core.promotion import Tensor, cast, widened
-from samebits.torch.lowerings.layers.windows import clamped, iota
 from samebits.torch.lowerings.table import aten, composes, lowers
 from samebits.torch.lowerings.tensors.reductions import norm
 from samebits.tracing.core.state import builder

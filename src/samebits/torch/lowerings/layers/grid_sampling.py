@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.ir.types import I64
+from samebits.torch.lowerings.core.axes import clamped, iota
 from samebits.torch.lowerings.core.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.layers.interpolation import cubic
-from samebits.torch.lowerings.layers.windows import clamped, iota
 from samebits.torch.lowerings.table import aten, lowers
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer

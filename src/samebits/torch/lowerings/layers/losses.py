@@ -7,9 +7,8 @@ import numpy as np
 from samebits.errors import LaunchValueError
 from samebits.ir.types import I64
 from samebits.tape.ir.faults import Complaint
-from samebits.torch.lowerings.core.axes import gathered, in_range, indices_along, positions
+from samebits.torch.lowerings.core.axes import clamped, gathered, in_range, indices_along, positions
 from samebits.torch.lowerings.core.promotion import Scalar, Tensor, as_floats, cast, converted, widened
-from samebits.torch.lowerings.layers.windows import clamped
 from samebits.torch.lowerings.table import aten, lowers
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer

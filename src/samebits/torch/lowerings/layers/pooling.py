@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import I32, I64
-from samebits.torch.lowerings.core.axes import filled, in_range, positions, reshaped
+from samebits.torch.lowerings.core.axes import filled, in_range, iota, positions, reshaped
 from samebits.torch.lowerings.core.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.layers import windows
-from samebits.torch.lowerings.layers.windows import Adaptive, Sliding, Taps, iota
+from samebits.torch.lowerings.layers.windows import Adaptive, Sliding, Taps
 from samebits.torch.lowerings.table import aten, lowers
 from samebits.torch.lowerings.tensors.indexing import scattered
 

@@ -8,15 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.ir.types import BOOL
-from samebits.torch.lowerings.core.axes import gathered
+from samebits.torch.lowerings.core.axes import clamped, gathered, iota
 from samebits.torch.lowerings.core.promotion import Tensor, cast
-from samebits.tracing.core.state import builder
-from samebits.tracing.core.tracer import Tracer
-
-
-def iota(length: int, axes_after: int = 0) -> Tensor:
-    """0, 1, 2 and so on, as arithmetic that the compiler folds into addresses."""
-    return Tracer(builder().iota(length, axes_after))
 
 
 class Taps(NamedTuple):
@@ -120,10 +113,6 @@ def picked(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     kept = x.ndim - len(indices)
     walks = [iota(x.shape[axis], kept - 1 - axis + indices[0].ndim) for axis in range(kept)]
     return gathered(x, [*walks, *indices])
-
-
-def clamped(index: Tensor, extent: int) -> Tensor:
-    return Tracer(builder().within(index.node, extent, "clamp"))
 
 
 def elements(x: Tensor, taps: Sequence[Taps]) -> tuple[Tensor, Tensor]:
