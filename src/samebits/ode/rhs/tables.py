@@ -14,7 +14,7 @@ from samebits.ode.methods.method import Method
 from samebits.ode.rhs.staging import HoistedSlices, StagedFunction
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.copying import to_host
-from samebits.tape.jacobians.following import Value
+from samebits.tape.jacobians.interpreter import Value
 from samebits.tape.jacobians.patterns import Known, known_of, known_results
 
 

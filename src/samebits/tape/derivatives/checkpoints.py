@@ -60,7 +60,7 @@ class ReversedLoop:
             return last
         held, most = max(bytes_of(state[at] for at in self._kept), 1), bounds(self._count)[1]
         is_exact, ratio = self._go is None and type(self._count) is not Symbolic, held / size
-        held += self._residuals.fleeting_bytes(self._heads)
+        held += self._residuals.loop_variant_bytes(self._heads)
         if most * size <= max(_FEW_STATES * held, min(_MOST_STATES * held, _MOST_BYTES), _NEGLIGIBLE_BYTES):
             return self._with_stacks(state, most)
         if is_exact or (is_inner and most < LOOSE_BOUND):

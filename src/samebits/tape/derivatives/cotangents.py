@@ -16,7 +16,7 @@ from samebits.tape.ir.nodes import Node, Shape, Window
 _SMALL_PART = 4  # times smaller than its array
 
 
-class Sums:
+class CotangentSums:
     """The cotangent of each node so far. Parts wait for a whole one, so that they can be added in place."""
 
     def __init__(self, b: PartsBuilder) -> None:

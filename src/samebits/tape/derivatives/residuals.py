@@ -12,8 +12,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import inf
 
 from samebits.ir.types import I64
-from samebits.tape.derivatives.cuts import SINK, SOURCE, behind_minimum_cut
 from samebits.tape.derivatives.estimates import LOOSE_BOUND, bytes_of, work_of
+from samebits.tape.derivatives.minimum_cut import SINK, SOURCE, behind_minimum_cut
 from samebits.tape.ir import nodes, symbolic, windows
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.integers import range_of
@@ -29,7 +29,7 @@ class Residuals:
     """`joint` does the body's work and then the way back.
 
     Its inputs are some that are known both ways, then `state` that is known only forwards, then `cotangents`.
-    Its last outputs are as many as `backward` says. `fleeting` has the captured nodes that an outer loop
+    Its last outputs are as many as `backward` says. `loop_variant` has the captured nodes that an outer loop
     would have to save, each with its cost in bytes.
     """
 
@@ -39,11 +39,11 @@ class Residuals:
         state: Sequence[Node],
         cotangents: Sequence[Node],
         backward: int,
-        fleeting: Mapping[Node, int],
+        loop_variant: Mapping[Node, int],
         *,
         is_repeated: bool,
     ) -> None:
-        self._joint, self._cotangents, self._fleeting = joint, cotangents, fleeting
+        self._joint, self._cotangents, self._loop_variant = joint, cotangents, loop_variant
         self._state = state
         self._known = joint.inputs[: len(joint.inputs) - len(state) - len(cotangents)]
         count = len(joint.outputs) - backward
@@ -91,7 +91,7 @@ class Residuals:
 
         def edges() -> Iterator[tuple[Hashable, Hashable, float]]:
             yield from ((node, SINK, inf) for node in self._needed)
-            yield from ((SOURCE, node, cost) for node, cost in self._fleeting.items())
+            yield from ((SOURCE, node, cost) for node, cost in self._loop_variant.items())
             for node in (*self._state, *self._early):
                 if node in candidates:
                     yield (node,), node, inf if self._room(node) is None else self._bytes([node]) + 1
@@ -112,10 +112,10 @@ class Residuals:
             if kept == (kept := [at for at, node in enumerate(self._state) if node in needed]):
                 return kept
 
-    def fleeting_bytes(self, first: int) -> int:
+    def loop_variant_bytes(self, first: int) -> int:
         """Of the captured arrays that an outer loop must save, if the residuals are to be computed again."""
         following = (self._forward_outputs[first + at] for at in self.recurrent_state(first))
-        return bytes_of(_needed_by([*self.saved, *following], self._early).intersection(self._fleeting))
+        return bytes_of(_needed_by([*self.saved, *following], self._early).intersection(self._loop_variant))
 
     def forward(self, b: Builder, arguments: Sequence[Node]) -> tuple[list[Node], list[Node]]:
         """Write the body. Gives its outputs, and the residuals."""

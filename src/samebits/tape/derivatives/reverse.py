@@ -14,7 +14,7 @@ from itertools import compress
 from samebits.tape.derivatives import combining
 from samebits.tape.derivatives.activity import Activity, is_inexact, outputs_of, state_of, varying_operands
 from samebits.tape.derivatives.checkpoints import ReversedLoop
-from samebits.tape.derivatives.cotangents import Sums
+from samebits.tape.derivatives.cotangents import CotangentSums
 from samebits.tape.derivatives.elementwise import chained
 from samebits.tape.derivatives.estimates import bytes_of, turns_of
 from samebits.tape.derivatives.kernels import launches
@@ -57,7 +57,7 @@ def vjp(
     reverse = _Reverse(b, activity if plain is tape else activity_of(plain))
 
     def pullback(cotangents: Derivatives) -> Derivatives:
-        reverse.pull(plain, zip(chosen(plain), cotangents, strict=True), sums := Sums(b))
+        reverse.pull(plain, zip(chosen(plain), cotangents, strict=True), sums := CotangentSums(b))
         return list(map(sums.pop, plain.inputs))
 
     return reverse.inline(plain, arguments), pullback
@@ -73,8 +73,8 @@ class _Reverse(TieChecker):
     def __init__(self, b: PartsBuilder, activity: Activity) -> None:
         super().__init__(b, Ties(activity))
         self.activity = activity
-        self._ways_back: dict[Node, Callable[[Derivatives, Sums], None]] = {}
-        self._fleeting: set[Node] = set()  # what follows from the state of a loop that is open
+        self._backward_passes: dict[Node, Callable[[Derivatives, CotangentSums], None]] = {}
+        self._loop_variant: set[Node] = set()  # what follows from the state of a loop that is open
         self._open_loops = 0
 
     # Forwards
@@ -88,8 +88,8 @@ class _Reverse(TieChecker):
     def run(self, listed: Sequence[Node]) -> None:
         for node in listed:
             super().run([node])
-            if not self._fleeting.isdisjoint(node.uses()):
-                self._fleeting.add(node)
+            if not self._loop_variant.isdisjoint(node.uses()):
+                self._loop_variant.add(node)
 
     def compound(self, node: Compound, operands: list[Node]) -> Sequence[Node]:
         if not node.tapes():
@@ -104,7 +104,7 @@ class _Reverse(TieChecker):
         captured = dict.fromkeys(each for tape in node.tapes() for each in tape.captured)
         return [each for each in captured if each in self.activity]
 
-    def _there_and_back(
+    def _joint_body(
         self, node: Compound, body: Tape, seeded: Sequence[Node], carried: Sequence[Node]
     ) -> Residuals:
         """The way back takes the cotangents of the `seeded` outputs, and gives those of the `carried` inputs.
@@ -115,18 +115,18 @@ class _Reverse(TieChecker):
         with b.nested():
             inputs = self.inputs(body.inputs)
             outputs = self.inline(body, inputs)
-            cotangents, sums = inputs_like(b, list(map(self.get, (*seeded, *captured)))), Sums(b)
+            cotangents, sums = inputs_like(b, list(map(self.get, (*seeded, *captured)))), CotangentSums(b)
             sums.totals.update(zip(captured, cotangents[len(seeded) :], strict=True))
             self.pull(body, zip(seeded, cotangents, strict=False), sums)
             found = [sums.pop(each) or zeros_like(b, self.get(each)) for each in (*carried, *captured)]
             joint = b.finish([*outputs, *found])
-        fleeting = {self.get(each) for each in body.captured if each in self._fleeting}
-        costs = {each: bytes_of([each]) // turns_of(node) for each in joint.captured if each in fleeting}
+        loop_variant = {self.get(each) for each in body.captured if each in self._loop_variant}
+        costs = {each: bytes_of([each]) // turns_of(node) for each in joint.captured if each in loop_variant}
         state = inputs[isinstance(node, nodes.Loop) :]
         return Residuals(joint, state, cotangents, len(found), costs, is_repeated=is_loop)
 
     def _cotangents_for(
-        self, node: Compound, results: Sequence[int], given: Derivatives, sums: Sums
+        self, node: Compound, results: Sequence[int], given: Derivatives, sums: CotangentSums
     ) -> list[Node]:
         """What the way back takes."""
         b = self.b
@@ -139,30 +139,30 @@ class _Reverse(TieChecker):
     def _loop(self, node: nodes.Loop | nodes.While, operands: list[Node]) -> list[Node]:
         state, plain = state_of(node), self._apart()
         active = self.activity.among(state)
-        self._fleeting.update(state)
+        self._loop_variant.update(state)
         self._open_loops += 1
-        residuals = self._there_and_back(
+        residuals = self._joint_body(
             node, node.body, [outputs_of(node)[at] for at in active], [state[at] for at in active]
         )
         self._open_loops -= 1
         head = (None, integer_of(operands[0])) if isinstance(node, nodes.Loop) else (operands[0], None)
         loop = ReversedLoop(self.b, residuals, partial(plain.inline, node.body), *head)
 
-        def way_back(given: Derivatives, sums: Sums) -> None:
+        def way_back(given: Derivatives, sums: CotangentSums) -> None:
             found = loop.backward(self._cotangents_for(node, active, given, sums))
             for captured, total in zip(self._active_captures(node), found[len(active) :], strict=True):
                 sums.set(captured, total)
             for at, cotangent in zip(active, found, strict=False):
                 self.add(sums, node.operands[1 + at], cotangent)
 
-        self._ways_back[node] = way_back
+        self._backward_passes[node] = way_back
         return loop.forward(operands[1:], is_inner=bool(self._open_loops))
 
     def _branch(self, node: nodes.Cond, condition: Node) -> list[Node]:
         """It gives the residuals of both sides as further results. Those of the other side are blank."""
         b, active, count = self.b, self.activity.results_of(node), len(node.results)
         sides = [
-            self._there_and_back(node, side, [side.outputs[at] for at in active], ()) for side in node.tapes()
+            self._joint_body(node, side, [side.outputs[at] for at in active], ()) for side in node.tapes()
         ]
         tapes = []
         for side in sides:
@@ -175,7 +175,7 @@ class _Reverse(TieChecker):
         made = b.cond(condition, *tapes)
         saved = made[count : count + len(sides[0].saved)], made[count + len(sides[0].saved) :]
 
-        def way_back(given: Derivatives, sums: Sums) -> None:
+        def way_back(given: Derivatives, sums: CotangentSums) -> None:
             cotangents, tapes = self._cotangents_for(node, active, given, sums), []
             for side, residuals in zip(sides, saved, strict=True):
                 with b.nested():
@@ -183,12 +183,12 @@ class _Reverse(TieChecker):
             for captured, total in zip(self._active_captures(node), b.cond(condition, *tapes), strict=True):
                 sums.set(captured, total)
 
-        self._ways_back[node] = way_back
+        self._backward_passes[node] = way_back
         return made[:count]
 
     # Backwards
 
-    def pull(self, tape: Tape, seeds: Iterable[tuple[Node, Node | None]], sums: Sums) -> None:
+    def pull(self, tape: Tape, seeds: Iterable[tuple[Node, Node | None]], sums: CotangentSums) -> None:
         """Add to the sums of a tape's inputs and captures. It has been written, and `seeds` are outputs."""
         span = self.b.span
         for output, cotangent in seeds:
@@ -196,8 +196,8 @@ class _Reverse(TieChecker):
         of_results: dict[Node, list[Node | None]] = {}
         for node in reversed(tape.nodes):
             self.b.span = node.span
-            if node in self._ways_back and node in of_results:
-                self._ways_back[node](of_results.pop(node), sums)
+            if node in self._backward_passes and node in of_results:
+                self._backward_passes[node](of_results.pop(node), sums)
             elif isinstance(node, nodes.Map) and node in of_results:
                 self._pull_map(node, of_results.pop(node), sums)
             elif isinstance(node, Compound) and node in of_results:
@@ -211,11 +211,11 @@ class _Reverse(TieChecker):
                 self._pull_simple(node, cotangent, sums)
         self.b.span = span
 
-    def add(self, sums: Sums, node: Node, cotangent: Node | None) -> None:
+    def add(self, sums: CotangentSums, node: Node, cotangent: Node | None) -> None:
         if cotangent and node in self.activity:
             sums.add(node, cotangent)
 
-    def _pull_simple(self, node: Node, g: Node, sums: Sums) -> None:
+    def _pull_simple(self, node: Node, g: Node, sums: CotangentSums) -> None:
         b, operands, first = self.b, list(map(self.get, node.operands)), node.operands[0]
         if 0 in g.shape:
             return
@@ -275,7 +275,7 @@ class _Reverse(TieChecker):
         lands = combining.last_stores(b, operands) if node.op == "set" else lands
         return b.broadcast(b.op("select", lands, b.gather(g, indices), 0), broadcast_shape(operands[1:]))
 
-    def _pull_map(self, node: nodes.Map, cotangents: Derivatives, sums: Sums) -> None:
+    def _pull_map(self, node: nodes.Map, cotangents: Derivatives, sums: CotangentSums) -> None:
         """Each lane does its work again, and then goes back. What they share gets the sum over the lanes."""
         b, body, given = self.b, node.body, [each for each in cotangents if each]
         sources = [
@@ -287,7 +287,7 @@ class _Reverse(TieChecker):
             seeds = [
                 (y, b.input(g.type, g.shape[1:])) for y, g in zip(body.outputs, cotangents, strict=True) if g
             ]
-            self.pull(body, seeds, own := Sums(b))
+            self.pull(body, seeds, own := CotangentSums(b))
             found = {source: total for source in sources if (total := own.pop(source))}
             lane = b.finish(list(found.values()))
         for source, stacked in zip(found, b.map(lane, [*map(self.get, node.operands), *given]), strict=True):
@@ -296,7 +296,7 @@ class _Reverse(TieChecker):
             else:
                 self.add(sums, source, summed(b, stacked, [0]))
 
-    def _pull_by_rule(self, node: Compound, cotangents: Derivatives, sums: Sums) -> None:
+    def _pull_by_rule(self, node: Compound, cotangents: Derivatives, sums: CotangentSums) -> None:
         b, operands, results = self.b, list(map(self.get, node.operands)), self.results[node]
         sources, wanted = node.operands, [each in self.activity for each in node.operands]
         found: Derivatives | None

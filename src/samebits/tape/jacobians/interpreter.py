@@ -1,4 +1,4 @@
-"""Follow a tape element by element, with something else in the place of each number.
+"""Abstract interpretation: follow a tape element by element, with something else in the place of each number.
 
 Integers that do not depend on the data are computed, so indices, counters and tables are seen through, and
 loops are unrolled. Views, stores and gathers only move elements. A subclass says what an operation makes.
@@ -37,7 +37,7 @@ class OpaqueError(Exception):
     """What a node does to each element cannot be told."""
 
 
-class Follower(ABC):
+class AbstractInterpreter(ABC):
     def __init__(self) -> None:
         self.values: dict[Node, Value] = {}
         self._results: dict[Node, Sequence[Value]] = {}

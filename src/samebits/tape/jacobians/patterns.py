@@ -16,7 +16,7 @@ from samebits.ir.types import Type
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node, Shape, Tape
 from samebits.tape.ir.primitive import Form
-from samebits.tape.jacobians.following import Elements, Follower, OpaqueError, Value
+from samebits.tape.jacobians.interpreter import AbstractInterpreter, Elements, OpaqueError, Value
 from samebits.tape.transforms.batching import remove_maps
 
 # What is known of an array before a run: the numbers of an integer table, or where a float table has zeros.
@@ -43,7 +43,7 @@ def known_results(tape: Tape, given: Sequence[Known]) -> list[Known]:
     return list(map(patterns.values.get, tape.outputs))
 
 
-class Patterns(Follower):
+class Patterns(AbstractInterpreter):
     """Follows a tape without maps. The input at `position`, if any, is the vector of unknowns.
 
     `work` counts the operations on elements that depend on them, and `active` has those nodes of the tape.

@@ -18,7 +18,7 @@ from samebits.tape.derivatives.forward import jvp
 from samebits.tape.ir import nodes
 from samebits.tape.ir.complexes import PartsBuilder
 from samebits.tape.ir.nodes import Node, Tape
-from samebits.tape.jacobians.following import Elements, Follower, Value
+from samebits.tape.jacobians.interpreter import AbstractInterpreter, Elements, Value
 from samebits.tape.jacobians.patterns import Patterns
 
 Gradient = dict[int, int]  # a gate for each unknown
@@ -28,7 +28,7 @@ class UnsuitedError(Exception):
     """The tape cannot be a circuit, or that would be too long."""
 
 
-class Propagation(Follower):
+class Propagation(AbstractInterpreter):
     """Makes a circuit of the active nodes of a tape. Its other nodes are the sources of elements."""
 
     def __init__(self, tape: Tape, patterns: Patterns, most_gates: int) -> None:

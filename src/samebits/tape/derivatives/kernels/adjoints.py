@@ -16,8 +16,8 @@ from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Buffer, Program, Space, Value
 from samebits.tape.derivatives.kernels.activity import Item, active_in
 from samebits.tape.derivatives.kernels.checkpoints import CHECKPOINTS
+from samebits.tape.derivatives.kernels.logs import Log, Logs, loads_of_written, recorder, replaying
 from samebits.tape.derivatives.kernels.preparing import Prepared, checked, new_emitter, thread_index
-from samebits.tape.derivatives.kernels.recording import Log, Logs, loads_of_written, recorder, replaying
 from samebits.tape.derivatives.kernels.reversal import Reversal
 from samebits.tape.derivatives.kernels.shadows import Shadows
 

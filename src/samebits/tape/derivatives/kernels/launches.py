@@ -14,8 +14,8 @@ from samebits.tape.derivatives.kernels.activity import Item
 from samebits.tape.derivatives.kernels.adjoints import adjoint_of
 from samebits.tape.derivatives.kernels.aliases import merged
 from samebits.tape.derivatives.kernels.extremes import as_sums
+from samebits.tape.derivatives.kernels.logs import Log
 from samebits.tape.derivatives.kernels.preparing import Prepared, prepared
-from samebits.tape.derivatives.kernels.recording import Log
 from samebits.tape.derivatives.kernels.tangents import tangent_of
 from samebits.tape.derivatives.sums import plus, widened, zeros_like
 from samebits.tape.ir.complexes import PartsBuilder

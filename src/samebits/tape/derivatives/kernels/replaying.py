@@ -10,7 +10,7 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Statement, Value
 from samebits.passes.core.rewriter import Rewriter
 from samebits.tape.derivatives.kernels.addresses import INCREMENT
-from samebits.tape.derivatives.kernels.recording import LOGGED, incremented
+from samebits.tape.derivatives.kernels.logs import LOGGED, incremented
 
 
 def replay(emit: Emitter, bound: dict[Value, Value], body: Body, leave: Callable[[nodes.Jump], None]) -> None:

@@ -28,8 +28,8 @@ from samebits.tape.derivatives.kernels.accumulators import accumulators_of
 from samebits.tape.derivatives.kernels.activity import Item, active_in, is_touched, varying_in
 from samebits.tape.derivatives.kernels.addresses import steps_of
 from samebits.tape.derivatives.kernels.checkpoints import Checkpoints
+from samebits.tape.derivatives.kernels.logs import LOGGED
 from samebits.tape.derivatives.kernels.preparing import new_emitter
-from samebits.tape.derivatives.kernels.recording import LOGGED
 from samebits.tape.derivatives.kernels.replaying import replay
 from samebits.tape.derivatives.kernels.rules import plus, wide, zero_for
 from samebits.tape.derivatives.kernels.shadows import Shadows

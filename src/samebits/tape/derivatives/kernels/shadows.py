@@ -18,8 +18,8 @@ from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Body, Buffer, Const, Value
 from samebits.tape.derivatives.kernels.activity import Item
 from samebits.tape.derivatives.kernels.addresses import Addresses, Ownership
+from samebits.tape.derivatives.kernels.logs import incremented
 from samebits.tape.derivatives.kernels.preparing import Prepared, like, plain_accesses
-from samebits.tape.derivatives.kernels.recording import incremented
 from samebits.tape.derivatives.kernels.rules import wide
 
 # An array of sums for each offset of a stencil costs less than atomics, but takes memory.

@@ -16,8 +16,8 @@ from samebits.passes.core.rewriter import Rewriter
 from samebits.tape.derivatives.kernels import rules
 from samebits.tape.derivatives.kernels.activity import varying_in
 from samebits.tape.derivatives.kernels.addresses import INCREMENT, is_write
+from samebits.tape.derivatives.kernels.logs import incremented, recorder
 from samebits.tape.derivatives.kernels.preparing import Prepared, checked, like, new_emitter
-from samebits.tape.derivatives.kernels.recording import incremented, recorder
 from samebits.tape.derivatives.kernels.rules import wide
 
 
