@@ -94,7 +94,9 @@ class GpuCode(NamedTuple):
     bound: SweepBound | None = None
 
 
-def lower_threads(program: Program, facts: Facts, *, widens_f16: bool = False) -> StageSchedule:
+def lower_threads(
+    program: Program, facts: Facts, *, widens_f16: bool = False, reuses_rows: bool = False
+) -> StageSchedule:
     """What one thread does in each stage, in the ops that every machine has."""
     body = _run(
         lower_bounds(program), hoist_invariant_rows, partial(specialize, program=program, facts=facts)
@@ -106,7 +108,9 @@ def lower_threads(program: Program, facts: Facts, *, widens_f16: bool = False) -
         schedule = split_at_grid_syncs(body, program, facts, summed)  # and lowers grid collectives
     for stage in schedule.stages:
         if summed and stage.ledger_counts:
-            stage.thread = _run(stage.thread, simplify, unroll, reuse_loads, simplify)
+            stage.thread = _run(
+                stage.thread, simplify, unroll, partial(reuse_loads, of_rows=reuses_rows), simplify
+            )
             stage.thread = insert_prefetches(stage.thread, program, facts, summed)
             keep_running_sums(stage)
             lower_sums = partial(lower_exact_sums, arrays=summed, counts_of=stage.ledger_counts)
@@ -131,7 +135,7 @@ def lower_threads(program: Program, facts: Facts, *, widens_f16: bool = False) -
 
 
 def lower_for_cpu(program: Program, facts: Facts, vector_bytes: int, *, widens_f16: bool) -> CpuCode:
-    schedule = lower_threads(program, facts, widens_f16=widens_f16)
+    schedule = lower_threads(program, facts, widens_f16=widens_f16, reuses_rows=True)
     tasks = []
     for stage in schedule.stages:
         lanes = thread_lanes = stage.lanes if stage.is_helper else usual_lanes(program, vector_bytes)
