@@ -281,6 +281,32 @@ def test_a_row_that_is_partly_out_of_bounds(device):
 
 
 @compiled_devices
+@both_types
+def test_a_window_of_adds_that_crosses_the_edges(device, type_):
+    """A CPU joins the adds to neighbouring nodes into rows, of which only some parts may be in bounds."""
+
+    @sb.kernel(bounds="zero")
+    def deposit(corners, values, vectors, scalars):
+        p = sb.global_id()
+        for k in range(3):
+            node = corners[p, 0], corners[p, 1] + k - 1
+            sb.atomic_add(vectors, node, values[p] * (k + 1))
+            sb.atomic_add(scalars, node, values[p][k])
+
+    corners = rng.integers(-2, [5, 99], (3001, 2)).astype(np.int32)
+    corners[:4, 1] = 2**31 - 1, 2**31 - 2, -(2**31), 1 - 2**31
+    values = rng.integers(-99, 99, (len(corners), 3)).astype(type_.dtype)
+    vectors, scalars = np.zeros((4, 97, 3), type_.dtype), np.zeros((4, 96), type_.dtype)
+    expected = vectors.copy(), scalars.copy()
+    for (row, column), value in zip(corners.tolist(), values, strict=True):
+        for k in range(3):
+            for array, addend in zip(expected, (value * (k + 1), value[k]), strict=True):
+                if 0 <= row < len(array) and 0 <= column + k - 1 < array.shape[1]:
+                    array[row, column + k - 1] += addend
+    deposit.launch(corners, values, vectors, scalars, threads=len(corners), device=device)
+    assert np.array_equal(vectors, expected[0]) and np.array_equal(scalars, expected[1])
+
+
 def test_a_load_is_reused_across_adds_but_not_across_a_store(device):
     @sb.kernel
     def thrice(x, alias, cells):

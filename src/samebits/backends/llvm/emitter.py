@@ -14,11 +14,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
+from typing import cast
 
 from samebits.backends.llvm import subgroups
 from samebits.backends.llvm.code import Reg, StackSlot, constant, integer
 from samebits.backends.llvm.fault_reporter import report_fault
+from samebits.backends.llvm.lane_arguments import argument_reader
 from samebits.backends.llvm.machine import Lanes, Machine, Progression
 from samebits.backends.llvm.memory import MemoryEmitter
 from samebits.backends.llvm.outlining import Regions
@@ -116,12 +118,27 @@ class _Emitter:
     # Statements
 
     def body(self, body: Body) -> None:
-        statements = iter(body)
+        statements, inline = iter(body), Body()
         for statement in statements:
             if length := self._regions.lengths.get(statement):
+                self._statements(inline)
                 self._region([statement, *islice(statements, length - 1)])
+                inline.clear()
             else:
-                self._statement(statement)
+                inline.append(statement)
+        self._statements(inline)
+
+    def _statements(self, statements: Body) -> None:
+        for are_calls, run in groupby(statements, self._shares_lane_loop):
+            if are_calls:
+                self._calls(cast(list[Call], list(run)))
+            else:
+                for statement in run:
+                    self._statement(statement)
+
+    def _shares_lane_loop(self, statement: Statement) -> bool:
+        has_lanes = self._width > 1 and self._machine.has_vector_registers
+        return has_lanes and isinstance(statement, Call) and not statement.result
 
     def _region(self, statements: Body) -> None:
         mask = self._machine.shared_variable()
@@ -129,8 +146,7 @@ class _Emitter:
             mask.set(self._mask)
         with self._machine.region():
             self._mask = self._mask and mask.get()
-            for statement in statements:
-                self._statement(statement)
+            self._statements(statements)
             if self._mask:
                 mask.set(self._mask)
         self._mask = self._mask and mask.get()
@@ -225,6 +241,15 @@ class _Emitter:
             result = self._code.load(results, type_, self._width)
         if call.result and result:
             self._bind(call.result, Lanes(result, self._divergence.stride(call.result)))
+
+    def _calls(self, calls: list[Call]) -> None:
+        """One lane makes them all before the next, which may add to the same cells, begins."""
+        machine, memory = self._machine, self._memory
+        readers = [argument_reader(self._code, memory, list(map(self._get, call.args))) for call in calls]
+        pointers = [[machine.array(buffer).pointer for buffer in call.buffers] for call in calls]
+        with memory.active_lanes(self._mask) as lane:
+            for call, buffers, read in zip(calls, pointers, readers, strict=True):
+                call_routine(machine, call.routine, buffers, read(lane), emit=emit_routine)
 
     def _collective(self, collective: nodes.Collective) -> None:
         machine, operand = self._machine, collective.args[0]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -306,33 +307,40 @@ class MemoryEmitter:
     ) -> Pointer:
         """Loop over the active lanes. Gives the memory that holds what each visit returned."""
         code = self._code
-
-        def reader(lanes: Lanes) -> Callable[[Reg], Reg]:
-            if lanes.stride is not None:
-                return lambda lane: lanes.lane(code, lane)
-            type_, spilled = lanes.reg.type, code.alloca(lanes.reg.llvm)
-            code.store(spilled, lanes.reg)
-            return lambda lane: code.load(code.offset(spilled, code.binary("mul", lane, type_.size)), type_)
-
-        value_of = list(map(reader, values))
+        value_of = list(map(self.lane_reader, values))
         results = code.alloca(type_name(result, self._lanes))
         code.store(results, integer(result, 0, self._lanes))
+        with self.active_lanes(mask) as lane:
+            if returned := visit([read(lane) for read in value_of]):
+                code.store(code.offset(results, code.binary("mul", lane, result.size)), returned)
+        return results
+
+    def lane_reader(self, lanes: Lanes) -> Callable[[Reg], Reg]:
+        """Gives the value of a lane whose number only a run can tell."""
+        code = self._code
+        if lanes.stride is not None:
+            return lambda lane: lanes.lane(code, lane)
+        type_, spilled = lanes.reg.type, code.alloca(lanes.reg.llvm)
+        code.store(spilled, lanes.reg)
+        return lambda lane: code.load(code.offset(spilled, code.binary("mul", lane, type_.size)), type_)
+
+    @contextmanager
+    def active_lanes(self, mask: Reg | None) -> Iterator[Reg]:
+        """A loop over their numbers."""
+        code = self._code
         pending = StackSlot(code)
         pending.set(code.mask_bits(mask, U32) if mask else integer(U32, 0))
         head, done = code.new_block(), code.new_block()
         code.jump(head)
         code.start(head)
         state = pending.get()
-        lane = code.resize(code.intrinsic("cttz", state, integer(BOOL, True)) if mask else state, I64)
-        if returned := visit([read(lane) for read in value_of]):
-            code.store(code.offset(results, code.binary("mul", lane, result.size)), returned)
+        yield code.resize(code.intrinsic("cttz", state, integer(BOOL, True)) if mask else state, I64)
         state = (
             code.binary("and", state, code.binary("sub", state, 1)) if mask else code.binary("add", state, 1)
         )
         pending.set(state)
         code.branch(code.compare("ne", state, 0 if mask else self._lanes), head, done)
         code.start(done)
-        return results
 
     # Atomics
 

@@ -161,6 +161,15 @@ class SummedArray:
             for axis, known in enumerate(self._known_extents)
         ]
 
+    def known_strides(self) -> dict[int, int]:
+        """In cells, for the last axis and for each that only axes of known extents follow."""
+        strides, stride = {}, 1
+        for axis in reversed(range(len(self._known_extents))):
+            strides[axis] = stride
+            if not (stride := stride * (self._known_extents[axis] or 0)):
+                break
+        return strides
+
     def cell(self, b: Builder, index: Sequence[Value]) -> Value:
         number: Value = Const.of(narrow := self._cell_type, 0)
         for position, extent in zip(index, self.shape(b), strict=True):
