@@ -2,13 +2,14 @@
 
 import os
 import re
+import tracemalloc
 
 import pytest
 from ode.esm_files import call, component, decay, fn, fuzz, op, reaction, write
 from systems import posix_files
 
 import samebits as sb
-from samebits.ode.esm import document
+from samebits.ode.esm import components, document
 
 
 def refusal(path):
@@ -169,6 +170,18 @@ def test_an_error_has_its_file_line_and_path(tmp_path):
     assert refusal(write(tmp_path / "m.esm", decay(subsystems={"a": {"ref": "inner.esm"}}))).startswith(
         rf"{inner}:{line}: '[b]\x1b' is not a variable of 'a' (at models['a b'].equations[1].rhs.args[1])"
     )
+
+
+def test_a_file_takes_memory_by_its_size_and_is_refused_past_the_limit(tmp_path, monkeypatch):
+    path = write(tmp_path / "m.esm", decay())
+    tracemalloc.start()
+    try:
+        components.components_in(path)
+        assert tracemalloc.get_traced_memory()[1] < document.MOST_BYTES // 100
+    finally:
+        tracemalloc.stop()
+    monkeypatch.setattr(document, "MOST_BYTES", path.stat().st_size - 1)
+    assert "the file has more than" in refusal(path)
 
 
 def test_a_missing_file():

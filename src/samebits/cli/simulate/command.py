@@ -100,6 +100,8 @@ def simulate(
             solving.run(file, component, given, solver, span, rows or 201, show or [], out, plot)
     except Error as error:
         raise _as_flags(error) from None
+    except MemoryError:
+        raise Error("there is not enough memory for this run", fix="keep fewer --rows") from None
 
 
 def _check_solver(span: tuple[float, float], method: str, **given: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import errno
 import json
 import math
 import os
@@ -19,6 +20,7 @@ SPARE_READS = 300_000  # of parts, beyond one for each character of the files
 
 PROSE = frozenset("description reference units default_units metadata analyses examples _comment".split())
 
+_BLOCK_BYTES = 1 << 20
 _LONGEST_NAME = 80  # in a message
 _LONGEST_PATH = 12  # keys
 _PUNCTUATION = re.compile(r"[\s,:]*")
@@ -78,17 +80,23 @@ class Library:
         """An `OSError` is the caller's to explain."""
         real = os.path.realpath(path)
         if real not in self._roots:
-            document = Document(self, path, real)
+            try:
+                document = Document(self, path, real)
+                value = document.parse()
+            except MemoryError:
+                raise OSError(errno.ENOMEM, "there is not enough memory") from None
             self.reads_left += len(document.text)
-            self._roots[real] = Part(document.parse(), document, None, "")
+            self._roots[real] = Part(value, document, None, "")
         return self._roots[real]
 
 
 class Document:
     def __init__(self, library: Library, path: str, real_path: str) -> None:
         self.library, self.path, self.real_path, self.text = library, path, real_path, ""
-        with open(path, "rb") as file:
-            data = file.read(MOST_BYTES + 1)
+        data = bytearray()
+        with open(path, "rb") as file:  # one read would reserve the limit for every file
+            while len(data) <= MOST_BYTES and (block := file.read(_BLOCK_BYTES)):
+                data += block
         if len(data) > MOST_BYTES:
             raise self.error(0, f"the file has more than {MOST_BYTES >> 20} MB", "pass an .esm file")
         try:

@@ -39,7 +39,9 @@ class Simulation:
         """From `start` to the last of the times. `solver` has options of `solve`."""
         system, model = self._system, self._model_with(values)
         if not system.rates:
-            rows = np.array([list(model.observe(t, model.y0).values()) for t in times])
+            rows = np.empty((len(times), len(self._others)))
+            for row, t in zip(rows, times, strict=True):
+                row[:] = list(model.observe(t, model.y0).values())
             return Series(dict(zip(self._others, rows.T, strict=True)))
         y0 = starting_state(system.rates, values)
         solution = solve(model, (start, times[-1]), t_eval=times, y0=y0, **solver)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from samebits.errors import LaunchError
+from samebits.locking import cached_property
 from samebits.ode.esm import unsupported
 from samebits.ode.esm.components import DECLARATIONS, Component, Flattened, Scope
 from samebits.ode.esm.document import Part, listed, quoted, suggestion
@@ -41,7 +42,7 @@ class System:
         rates = {name: translator.number(written) for name, written in equations.rates.items()}
         changes = _changes(flattened, equations, translator)
         self.rates: dict[str, int] = {}
-        self.parameters: list[str] = []
+        self.parameters: dict[str, None] = {}
         for name, variable in self.variables.items():
             is_reacting = variable.is_species and not variable.is_constant
             if name in rates:
@@ -49,7 +50,7 @@ class System:
             elif name not in defined and (is_reacting or (name in self.starts and not variable.is_constant)):
                 self.rates[name] = terms.weighted_sum(changes[name])
             elif name not in defined:
-                self.parameters.append(name)
+                self.parameters[name] = None
         self._check_starts(equations.starts)
 
     def _check_starts(self, starts: dict[str, Written]) -> None:
@@ -78,13 +79,7 @@ class System:
 
     def settable(self, key: Any, *, is_start: bool | None = None) -> str:
         """The parameter or state that a user means. `is_start` says which was asked for, if either."""
-        starting = [*self.rates, *(name for name in self.parameters if self._has_start(name))]
-        noun, names = {
-            None: ("parameter or state", [*self.parameters, *self.rates]),
-            False: ("parameter", self.parameters),
-            True: ("state", starting),
-        }[is_start]
-        key = str(key)
+        key, (noun, names) = str(key), self._settable[is_start]
         found = [name] if (name := self.exactly(key)) is not None else self.ending_with(key, names)
         if len(found) > 1:
             why, fix = f"{quoted(key)} could be any of {listed(found)}", "write its whole path"
@@ -99,6 +94,14 @@ class System:
         else:
             why, fix = f"{quoted(key)} is defined by an equation", "set the values that the equation reads"
         raise LaunchError(why, caller_span(), fix)
+
+    @cached_property
+    def _settable(self) -> dict[bool | None, tuple[str, Collection[str]]]:
+        return {
+            None: ("parameter or state", self.parameters | self.rates),
+            False: ("parameter", self.parameters),
+            True: ("state", self.rates | dict.fromkeys(filter(self._has_start, self.parameters))),
+        }
 
     def _has_start(self, name: str) -> bool:
         """Whether a parameter is declared as a species or an unknown, which never changes."""
