@@ -1,7 +1,6 @@
 """Parallel Python kernels that give the same bits on every CPU and GPU."""
 
 import os as _os
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 from typing import Any as _Any
 
@@ -69,6 +68,7 @@ from samebits.frontend.builtins.language import (
     unroll,
 )
 from samebits.ir.types import BF16 as _BF16
+from samebits.locking import imported as _imported
 from samebits.runtime.array import Array
 from samebits.runtime.array import defer_operations as _defer_operations
 from samebits.runtime.creation import arange, asarray, full, zeros, zeros_like
@@ -234,18 +234,18 @@ _LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random", "torch")
 _launcher.watch()
 _dynamo.keep_out()
 # The lower layers import nothing above them. They are told here where to find what they leave to the upper.
-_library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
-_library.defer_numpy(lambda: _import_module("samebits.tracing.in_kernels"))
-_defer_operations(lambda: _import_module("samebits.tracing.eager"))
+_library.defer(lambda: _imported("samebits.numerics.names").register_scipy())
+_library.defer_numpy(lambda: _imported("samebits.tracing.in_kernels"))
+_defer_operations(lambda: _imported("samebits.tracing.eager"))
 
 
 def _late(name: str) -> _Any:
     if name == "bf16":  # its library is slow to import
         return _BF16.dtype.type
     if name in _LATE_PACKAGES:
-        return _import_module(f"samebits.{name}")
+        return _imported(f"samebits.{name}")
     if name in _LATE:
-        return globals().setdefault(name, getattr(_import_module(f"samebits.{_LATE[name]}"), name))
+        return globals().setdefault(name, getattr(_imported(f"samebits.{_LATE[name]}"), name))
     instead = _advice.for_foreign_name(name)
     raise AttributeError(f"module 'samebits' has no attribute {name!r}" + f": {instead}" * bool(instead))
 
@@ -260,4 +260,4 @@ def __dir__() -> list[str]:
 
 
 if "_SAMEBITS_PARENTS" in _os.environ:  # this process was started during a check or a verification
-    _import_module("samebits.testing.races.children").report_to_parents()
+    _imported("samebits.testing.races.children").report_to_parents()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from typing import Any, NamedTuple
+
+from samebits.locking import imported
 
 
 class DeviceKind(NamedTuple):
@@ -16,7 +17,7 @@ class DeviceKind(NamedTuple):
     dlpack_types: tuple[int, ...] = ()  # DLPack's codes for a GPU's memory; exports get the first
 
     def device_class(self) -> Any:
-        return getattr(importlib.import_module(f"samebits.backends.{self.module}"), self.class_name)
+        return getattr(imported(f"samebits.backends.{self.module}"), self.class_name)
 
 
 KINDS = {

@@ -9,9 +9,11 @@ from __future__ import annotations
 import _imp
 import _thread
 import functools
+import importlib
 import sys
 import threading
 import time
+import traceback
 import weakref
 from types import FrameType
 from typing import Any, TypeVar
@@ -45,6 +47,19 @@ class cached_property(functools.cached_property[T]):  # noqa: TID251
         if instance is None:
             return self
         return vars(instance).setdefault(self.attrname or "", self.func(instance))
+
+
+def imported(name: str) -> Any:
+    """One of samebits' modules, on first use.
+
+    Python locks each module apart. Two threads that enter one package by different modules can then wait for
+    each other, and Python ends that by giving one of them a module that has only half run.
+    """
+    frames = traceback.walk_stack(sys._getframe())
+    if any(frame.f_code.co_name == "<module>" and _package_of(frame) == "samebits" for frame, _ in frames):
+        return importlib.import_module(name)  # the lock's holder may be waiting for that module
+    with COMPILER_LOCK:
+        return importlib.import_module(name)
 
 
 def _is_importing(frame: FrameType) -> bool:

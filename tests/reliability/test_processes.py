@@ -50,6 +50,23 @@ def test_threads_compile_launch_and_fault_at_once(device, frequent_switches):
         list(threads.map(work, range(4)))
 
 
+def test_threads_first_use_the_packages_at_once(python):
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        def use(text):
+            start.wait()
+            return np.asarray(eval(text)).tolist()
+
+        x = sb.full(2, 2.0, device="reference")
+        uses = "x + 1", "sb.jit(np.fft.irfft)(x)", "sb.grad(np.prod)(x)", "not sb.interp", "not sb.ode"
+        start = threading.Barrier(len(uses))
+        sys.setswitchinterval(1e-4)
+        print(*ThreadPoolExecutor(len(uses)).map(use, uses))
+    """
+    assert python(script) == "[3.0, 3.0] [2.0, 0.0] [2.0, 2.0] False False"
+
+
 @needs_fork
 def test_a_fork_while_other_threads_compile_and_launch(python):
     script = """

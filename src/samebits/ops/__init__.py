@@ -3,8 +3,9 @@
 Each family is imported when it is first used, since few programs need all of their kernels.
 """
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
+
+from samebits.locking import imported as _imported
 
 _NAMES = {
     "binning.bins": "bincount histogram scatter_add",
@@ -38,7 +39,7 @@ else:
     def __getattr__(name):
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals().setdefault(name, getattr(_import_module(f"{__name__}.{_MODULES[name]}"), name))
+        return globals().setdefault(name, getattr(_imported(f"{__name__}.{_MODULES[name]}"), name))
 
     del TYPE_CHECKING
 

@@ -11,6 +11,7 @@ from samebits.device_kinds import KINDS, kind_of
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Program
 from samebits.ir.printer import print_program
+from samebits.locking import COMPILER_LOCK
 from samebits.runtime import devices
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.launch import layouts_of
@@ -34,7 +35,8 @@ def listing(
     kind = next(kind for kind in (kind_of(name), *KINDS.values()) if form in kind.forms)
     if kind.is_gpu:
         return str(kind.device_class().source(program, geometry, layouts_of(arguments, exact=True), form))
-    from samebits.backends.cpu import CpuDevice, jobs
+    with COMPILER_LOCK:  # see `imported`
+        from samebits.backends.cpu import CpuDevice, jobs
 
     cpu = device if isinstance(device, CpuDevice) else devices.device("cpu")
     assert isinstance(cpu, CpuDevice)

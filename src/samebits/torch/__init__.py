@@ -9,6 +9,7 @@ from typing import Any
 
 from samebits.context import Uninterrupted
 from samebits.errors import Error
+from samebits.locking import imported
 from samebits.source import caller_span
 
 __all__ = ["function", "reproducible"]
@@ -50,5 +51,5 @@ def _loaded(name: str) -> Any:
     if version is None or version < _OLDEST_VERSION:
         why = f"sb.torch needs PyTorch {_OLDEST_VERSION} or later, and finds {version or 'none'}"
         raise Error(why, caller_span(), "install samebits with its `torch` extra")
-    import_module(f"{__name__}.backend").register()
-    return import_module(f"{__name__}.{name}")
+    imported(f"{__name__}.backend").register()
+    return imported(f"{__name__}.{name}")

@@ -1,6 +1,6 @@
 """How packages above the frontend add functions to the kernel language.
 
-    library.defer(lambda: importlib.import_module("samebits.numerics"))   # cheap, at import
+    library.defer(lambda: imported("samebits.numerics"))   # cheap, at import
     library.register_float(exp, "exp", math.exp, np.exp)                  # in that module
 
 The general `x ** y` is a call of `math.pow`.

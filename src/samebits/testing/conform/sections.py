@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, NamedTuple
+
+from samebits.locking import imported
 
 # Each module has a function `trials()`, which yields `Case`s, and gives its name to a section.
 _SECTIONS = {
@@ -43,4 +44,4 @@ class Case(NamedTuple):
 
 
 def trials_of(section: str) -> list[Case]:
-    return list(import_module(f"{__package__}.{_MODULES[section]}").trials())
+    return list(imported(f"{__package__}.{_MODULES[section]}").trials())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from samebits.locking import COMPILER_LOCK
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.state import current
 
@@ -16,6 +17,7 @@ _T = TypeVar("_T")
 # By the function that each stands in for. SciPy's are known by `name_of`, so that it need not be imported.
 RULES: dict[Any, Rule] = {}
 _loaders: list[Callable[[], object]] = []
+_is_loading = False
 
 
 def rule(*functions: Any) -> Callable[[_Rule], _Rule]:
@@ -32,10 +34,15 @@ def defer(loader: Callable[[], object]) -> None:
 
 
 def find(function: object) -> Rule | None:
-    for load in _loaders:
-        if function in RULES:
-            break
-        load()
+    """A rule is not given out while its module has only half run, in another thread or before a Ctrl-C."""
+    global _is_loading
+    if (_loaders and function not in RULES) or _is_loading:
+        with COMPILER_LOCK:
+            while _loaders and (_is_loading or function not in RULES):
+                _is_loading = True
+                _loaders[0]()
+                _is_loading = False
+                del _loaders[0]
     return RULES.get(function)
 
 

@@ -4,8 +4,8 @@ A rule raises what NumPy raises for bad input, and `refusals.reworded` puts that
 """
 
 from functools import partial
-from importlib import import_module
 
+from samebits.locking import imported
 from samebits.tracing.core import registry
 
 # An array's methods bring in the rules that most programs need. These are imported in turn, on demand.
@@ -15,4 +15,4 @@ _LATE = """choices draws arrays.grids numeric.calculus numeric.searching numeric
     signal.convolutions numeric.distances signal.filters"""
 
 for _name in _LATE.split():
-    registry.defer(partial(import_module, f"{__name__}.{_name}"))
+    registry.defer(partial(imported, f"{__name__}.{_name}"))

@@ -19,6 +19,7 @@ from samebits.introspection import trees
 from samebits.introspection.guards import Guards, Source
 from samebits.introspection.keys import constant_key
 from samebits.introspection.writer import listed
+from samebits.locking import COMPILER_LOCK
 from samebits.tracing.python.state.values import is_plain, items_of
 
 _LEAST_LINES = 24
@@ -61,7 +62,8 @@ class _Snapshot:
         return is_due and _contents_of(root)
 
     def keep(self, root: Any, contents: Any, variables: tuple[Any, ...]) -> None:
-        from samebits.backends.cpu.contents import test_of_contents
+        with COMPILER_LOCK:  # see `imported`
+            from samebits.backends.cpu.contents import test_of_contents
 
         test = test_of_contents(root, (each for each in contents if type(each[0]) is not tuple))
         if test(root):

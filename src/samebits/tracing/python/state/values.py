@@ -6,6 +6,7 @@ import datetime
 import enum
 from collections import defaultdict, deque
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,7 +115,7 @@ def items_of(container: Any) -> list[Any]:
     """All that a tuple or container holds, with a dict's keys and values in turn. No user's method runs."""
     base = built_in_base(type(container))
     if isinstance(container, dict):
-        return [part for pair in base.items(container) for part in pair]
+        return list(chain.from_iterable(base.items(container)))  # in one step, which no thread can disturb
     return list(base.__iter__(container))
 
 
