@@ -18,6 +18,7 @@ from samebits.tracing.derivatives.calls import TracedCall, require_function
 from samebits.tracing.derivatives.nesting import nested
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import caller, containers_in, model
+from samebits.tracing.python.state.values import Deferred
 
 
 def vjp(f: Any, *primals: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -58,7 +59,7 @@ def _within_trace(f: Any, *primals: Any) -> tuple[Any, _Pullback]:
     return value, _Pullback(pull)
 
 
-def _split(f: Any, *primals: Any) -> tuple[Any, tuple[Tracer, ...], Jit]:
+def _split(f: Any, *primals: Any) -> tuple[Any, tuple[Tracer, ...], Deferred]:
     """The value, the residuals, and a function of those and a cotangent."""
     call = TracedCall(f, primals, {}, range(len(primals)))
     tape, chosen, result = call.tape, call.chosen, call.result
@@ -71,7 +72,8 @@ def _split(f: Any, *primals: Any) -> tuple[Any, tuple[Tracer, ...], Jit]:
         given = result.given(cotangent, "cotangent")
         return chosen.like(residuals.backward(builder(), (), [each.node for each in saved], given))
 
-    return result.like(outputs), tuple(map(Tracer, saved)), Jit(pullback, native=True)
+    way_back = Jit(pullback, native=True)  # returned as it is, it would be copied and traced for each call
+    return result.like(outputs), tuple(map(Tracer, saved)), Deferred(Jit, lambda: way_back)
 
 
 def _residuals_of(closed: Tape, count: int) -> Residuals:
