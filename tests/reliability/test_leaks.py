@@ -9,6 +9,7 @@ import sys
 import weakref
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import samebits as sb
@@ -17,6 +18,7 @@ from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.llvm.toolchain import translate
 from samebits.device_kinds import GPU_KINDS
 from samebits.frontend.python import syntax
+from samebits.ode.rhs import staging
 from samebits.runtime import launch
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc about its heap")
@@ -92,6 +94,24 @@ def test_compiles(device, count=20):
         and on_gpu < 4 << 20
     )
     assert objects < 600
+
+
+def test_each_call_of_vjp_shares_one_way_back():
+    with sb.device("reference"):
+        pullbacks = [sb.vjp(np.square, x)[1] for x in (1.0, 2.0, 3.0)]
+        assert [pullback(1.0) for pullback in pullbacks] == [(2,), (4,), (6,)]
+    assert len({pullback.func for pullback in pullbacks}) == 1
+
+
+def test_a_model_forgets_the_loops_of_old_functions(monkeypatch):
+    def event(t, y, params, forcing):
+        return t
+
+    monkeypatch.setattr(staging, "_MOST_COMPILED", 2)
+    model = sb.ode.Model(lambda t, y, params, forcing: y, 1.0, device="reference")
+    for _ in range(4):
+        sb.ode.solve(model, (0, 0), events=event, after_step=lambda t, y, params, forcing, dt: y)
+    assert max(len(each.compiled) for each in gc.get_objects() if type(each) is staging.TapeSlice) <= 2
 
 
 def test_a_linker_goes_with_its_libraries(monkeypatch):

@@ -127,10 +127,10 @@ class Model:
         return present
 
     def _on_flat(self, part: TapeSlice, *, joins: bool) -> FlatCall:
-        if "flat" not in part.compiled:
-            part.compiled["flat"] = FlatCall(part, self._layout, self.device, joins=joins)
-        call: FlatCall = part.compiled["flat"]
-        return call
+        call: FlatCall | None = part.compiled.get("flat")
+        return call or part.compiled.setdefault(
+            "flat", FlatCall(part, self._layout, self.device, joins=joins)
+        )
 
     def rhs(self, t: Any, flat: Any) -> Any:
         """The flat derivative, as SciPy's solvers ask for it.

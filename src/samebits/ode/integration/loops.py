@@ -126,11 +126,11 @@ class SolverLoop:
         self._values = [value for operands in self._operands if operands for value in operands]
         owner = next(part for part in reversed(parts) if part)
         key = method, output, *(None if part is owner else part for part in parts)
-        if key not in owner.compiled:
+        if (entries := owner.compiled.get(key)) is None:
             code = partial(_on_device, method, output, parts)
             jitted = (_Entry(partial(code, action), self.device) for action in (_begin, _run))
-            owner.compiled[key] = *jitted, Pace()
-        self._begin, self._run, self.pace = owner.compiled[key]
+            entries = owner.compiled.put(key, (*jitted, Pace()))
+        self._begin, self._run, self.pace = entries
 
     @property
     def can_be_kept(self) -> bool:

@@ -22,6 +22,7 @@ from samebits.ode.rhs.values import Forcing, Params
 from samebits.ode.spelling import spelling
 from samebits.ode.state import Layout, refuse
 from samebits.runtime.array import view_of
+from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.tape.circuits.rolling import roll
 from samebits.tape.ir import rewriting
 from samebits.tape.ir.nodes import Input, Tape, users_of
@@ -33,6 +34,8 @@ from samebits.tracing.core.tracer import Tracer, lift
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import follow
 from samebits.tracing.python.models.natives import expose
+
+_MOST_COMPILED = 32  # for one slice; there is a loop for each method, kind of output and partner
 
 
 class TapeSlice:
@@ -52,7 +55,7 @@ class TapeSlice:
         self.is_own = [positions[k] in own for k in kept]
         self.for_all = partial(mapped, self.tape, self.is_own)  # calls it within a trace
         self.run = Jit(self.for_all, native=True)
-        self.compiled: dict[Any, Any] = {}  # what others have built around it
+        self.compiled: BoundedCache[Any] = BoundedCache(_MOST_COMPILED)  # what others have built around it
 
     def operands(self, given: Sequence[Any]) -> Fields:
         return tuple(given[position] for position in self._operands)

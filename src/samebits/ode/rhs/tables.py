@@ -37,10 +37,8 @@ class ModelTables(NamedTuple):
     def planned(self, method: Method) -> Method:
         """It is the same object until a table changes, so that its compiled loops are found again."""
         part = self.slices.of_call
-        plans: dict[bytes, Method] = part.compiled.setdefault(method, {})
-        if (key := self._key()) not in plans:
-            plans[key] = method.planned(part.tape, self._known)
-        return plans[key]
+        plan: Method | None = part.compiled.get(key := (method, self._key()))
+        return plan or part.compiled.put(key, method.planned(part.tape, self._known))
 
     def _key(self) -> bytes:
         digest, (params, captured, _) = hashlib.sha256(), self.rhs.table_positions()
