@@ -151,6 +151,16 @@ def size(x):
     return float(np.sqrt((np.abs(x) ** 2).sum()))
 
 
+def test_lu_is_within_the_textbook_bound_and_errs_mostly_on_a_dominant_diagonal():
+    """The kernels have the bits of this definition."""
+    n, unit = 100, 2.0**-53
+    lu, _ = defined.lu_factor(a := normal((n, n)) + n * np.eye(n))
+    lower, upper = np.tril(lu, -1) + np.eye(n), np.triu(lu)
+    errors = abs(lower.astype(np.longdouble) @ upper - a)
+    assert np.all(errors <= n * unit * abs(lower) @ abs(upper))
+    assert size(errors - np.diag(np.diag(errors))) < size(errors) / 3
+
+
 def test_residuals_are_within_four_times_lapacks(compiled):
     n, wide = 150, np.longdouble
     ours, b = sb.jit(factor_and_solve), normal((1, n, 1), seed=1)
