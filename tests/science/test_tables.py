@@ -85,3 +85,8 @@ def test_an_axis_must_strictly_increase(device, xs):
 def test_bad_arguments(call, message):
     with pytest.raises(sb.Error, match=message):
         call()
+
+
+def test_the_derivative_at_an_end_is_the_slope_inside():
+    slopes = sb.grad(lambda x: sb.interp(x, np.array([0.0, 1]), np.array([0.0, 3])).sum())
+    assert slopes(np.array([-1, 0, 0.5, 1, 2])).tolist() == [0, 3, 3, 3, 0]

@@ -57,6 +57,8 @@ def numeric(count: int, harmless: _Function = lambda *args: ()) -> Callable[[_Fu
                 args = *map(_as_data, args[:count], signature.parameters), *args[count:]
             return jitted(*args, device=device)
 
+        option = inspect.Parameter("device", inspect.Parameter.KEYWORD_ONLY, default=None)
+        vars(public)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), option])
         return public
 
     return decorate

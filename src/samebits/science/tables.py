@@ -87,7 +87,9 @@ def _locate(function: str, name: str, x: Any, axis: Any, edge: str, dtype: np.dt
         is_inside = (axis[0] <= x) & (x <= axis[-1])
         x = require(is_inside, why, 'extend the table, or pass edge="clamp"', x, BoundsError)
     else:
-        x = np.minimum(np.maximum(x, axis[0]), axis[-1])
+        clamped = np.minimum(np.maximum(x, axis[0]), axis[-1])
+        # At an end, the derivative is the slope inside, as that of `np.interp` is.
+        x = clamped._with_derivative_of(np.where((x < axis[0]) | (x > axis[-1]), clamped, x))
 
     # A bisection with no branch and a fixed depth, so that it fuses with the work around it.
     i, candidates = np.zeros_like(x, np.int64), len(axis) - 1
