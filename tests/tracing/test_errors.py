@@ -20,7 +20,7 @@ RNG = np.random.default_rng(0)
         (lambda x: np.unstack(x[x > 0]), "fixed length"),
         (lambda x: np.linalg.tensorinv(x), "np.linalg.tensorinv"),
         (lambda x: np.linalg.tensorsolve([[2.0]], [1.0]), "np.linalg.tensorsolve"),
-        (lambda x: np.nextafter(x, x), "nextafter"),
+        (lambda x: np.spacing(x), "spacing"),
         (lambda x: np.subtract.reduceat(x, [0]), "reduceat"),
         (lambda x: np.pad(x, 1, "median"), "median"),
         (lambda x: np.sum(x, fast=True), "np.sum.*fast"),

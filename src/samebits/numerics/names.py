@@ -23,7 +23,7 @@ _FUNCTIONS = {
     power: "pow cbrt hypot",
     trigonometric: "sin cos tan asin acos atan atan2",
     error_function: "erf erfc",
-    gamma: "lgamma",
+    gamma: "gamma lgamma",
 }
 # Those whose last bits differ between hosts.
 OF_MATH = {name: getattr(math, name) for names in _FUNCTIONS.values() for name in names.split()}
@@ -41,6 +41,7 @@ def register_scipy() -> None:
         library.register_float(error_function.erf, "erf", special.erf)
         library.register_float(error_function.erfc, "erfc", special.erfc)
         library.register_float(gamma.lgamma, "lgamma", special.gammaln)
+        library.register_float(gamma.gamma, "gamma", special.gamma)
 
 
 @func

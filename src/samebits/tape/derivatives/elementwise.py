@@ -118,6 +118,7 @@ _PARTIALS: dict[str, Sequence[Callable[..., _Term | float]]] = {
     **dict.fromkeys(("degrees", "rad2deg"), (lambda x, y: 180 / math.pi,)),
     "erf": (lambda x, y: _gaussian(x),),
     "erfc": (lambda x, y: -_gaussian(x),),
+    "gamma": (lambda x, y: y * _digamma(x),),
     "lgamma": (lambda x, y: _digamma(x),),
 }
 

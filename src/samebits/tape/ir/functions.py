@@ -29,6 +29,7 @@ MATH: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _OF_NUMPY.split()},
     "erf": math.erf,
     "erfc": math.erfc,
+    "gamma": math.gamma,
     "lgamma": math.lgamma,
 }
 # Each takes a seed and the three parts of a counter.

@@ -22,7 +22,7 @@ _SECTIONS = {
     "language.vectors": "e0840313ba4f9db22eb40bb31ad727e4568d53269211d855fa25f69119c37c48",
     "libraries.products": "cb486ed804812bae3894b36469163273b38a3a9b0f259fb8feb4070292ca5200",
     "traced.fusion": "d43c04f26c7f16e36a54af109dc0d28c82d5a6ab21044fe83ad89cf74da2f97b",
-    "libraries.formulas": "460cd609dba873cf790a0af106d2e62d708773a0fbbacdb4d824880b7c846d6c",
+    "libraries.formulas": "1b2dd7b938e237ea2fcc66a98f63f595479f4c4762f6372d95cd4a80fcfb94f1",
     "ode.ensembles": "024fbdde68779f21364a7acd9e640372c1ab2ba8c799527fd65d6f3309a5c003",
     "language.particles": "eb9d88ef9fbc023ebf9b890d2e199a52c7dd4e89f86be00e9e8de8286e7df503",
     "ode.models": "997024f2d66c4ef66fb2b5a3d1381daf8a3fdafd1807223f174cb028724b2694",

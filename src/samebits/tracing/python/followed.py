@@ -7,6 +7,10 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+import samebits.ops as ops
+
 
 def yielding(iterable: Iterable[Any]) -> Iterator[Any]:
     for item in iterable:  # noqa: UP028
@@ -223,6 +227,54 @@ def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) 
     return a == b or (not math.isinf(gap) and bool(gap <= max(rel_tol * abs(a), rel_tol * abs(b), abs_tol)))
 
 
+def modf(x: float, /) -> tuple[float, float]:
+    fraction, whole = np.modf(float(x))
+    return float(fraction), float(whole)
+
+
+def frexp(x: float, /) -> tuple[float, int]:
+    fraction, exponent = np.frexp(float(x))
+    return float(fraction), int(exponent)
+
+
+def ldexp(x: float, exponent: int, /) -> float:
+    scaled = float(np.ldexp(float(x), np.int64(operator.index(exponent))))
+    if math.isinf(scaled) and math.isfinite(x):
+        raise OverflowError("math range error")
+    return scaled
+
+
+def nextafter(x: float, toward: float, /) -> float:
+    return float(np.nextafter(float(x), float(toward)))
+
+
+def ulp(x: float, /) -> float:
+    size = abs(float(x))
+    above = math.nextafter(size, math.inf)
+    return above - size if math.isfinite(above) else size - math.nextafter(size, 0)
+
+
+def remainder(x: float, y: float, /) -> float:
+    """Each step is exact. A tie goes to the even multiple of `y`."""
+    x, y = float(x), abs(float(y))
+    below = math.fmod(abs(x), y)
+    above = y - below
+    is_odd = math.fmod(abs(x), 2 * y) >= y
+    return math.copysign(1, x) * (-above if above < below or (above == below and is_odd) else below)
+
+
+def fsum(terms: Any, /) -> float:
+    values = np.asarray(terms, np.float64)
+    if values.ndim != 1:
+        raise TypeError("math.fsum takes numbers, not arrays")
+    total = float(ops.fsum(values))
+    if math.isnan(total) and not np.isnan(values).any():
+        raise ValueError("-inf + inf in fsum")
+    if math.isinf(total) and np.isfinite(values).all():
+        raise OverflowError("intermediate overflow in fsum")
+    return total
+
+
 def bit_length(number: int) -> int:
     length = 0
     while abs(number) >> length:
@@ -230,11 +282,11 @@ def bit_length(number: int) -> int:
     return length
 
 
-OF_MATH: tuple[Callable[..., Any], ...] = gcd, isqrt, isclose
+OF_MATH: tuple[Callable[..., Any], ...] = gcd, isqrt, isclose, modf, frexp, ldexp, nextafter, ulp, remainder
 OF_COUNTING: tuple[Callable[..., Any], ...] = lcm, factorial, perm, comb
 OF_HEAPQ = heappush, heappop, heapreplace, heappushpop, heapify
 OF_BISECT = bisect_left, bisect_right, insort_left, insort_right
 ALL = (
     *(yielding, either, better_by_key, in_lexical_order, tolist, split, contains, count, index),
-    *(mapped, *OF_HEAPQ, _rise, _sink, *OF_BISECT, _bisect, *OF_MATH, *OF_COUNTING, bit_length),
+    *(mapped, *OF_HEAPQ, _rise, _sink, *OF_BISECT, _bisect, *OF_MATH, *OF_COUNTING, fsum, bit_length),
 )

@@ -34,7 +34,7 @@ from samebits.tracing.rules.checks import destination, require_cast, where_mask
 from samebits.tracing.rules.formulas import (
     COMPARISONS,
     FORMULAS,
-    MOVES_BITS,
+    ON_BITS,
     on_complex,
     power_by_stand_in,
     whole_power,
@@ -204,8 +204,8 @@ def apply(
     dtype = None if dtype is None else np.dtype(dtype)
     types = loop_types(ufunc, tuple(map(promoted_as, operands)), dtype, casting)
     given = [node_as(value, type_) for value, type_ in zip(operands, types, strict=False)]
-    if name in MOVES_BITS and types[0].kind == "h":
-        made: Any = b.op(MOVES_BITS[name], *given)
+    if name in ON_BITS and types[0].kind == "h":
+        made: Any = FORMULAS[name](b, *given)
     elif types[0].is_complex:
         made = on_complex(name, b, *given)
     else:

@@ -18,6 +18,7 @@ from samebits.tape.ir.nodes import Constant, Node
 from samebits.tracing.core.complexes import ComplexBuilder
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.tracer import Tracer, lift
+from samebits.tracing.rules import float_parts
 
 Formula = Callable[..., Any]
 
@@ -28,8 +29,8 @@ _NEGATIVE_POWER = Complaint(
 
 
 def _by_kind(floats: str, integers: str = "", bools: str = "") -> Formula:
-    names = {"f": floats, "i": integers or floats, "u": integers or floats, "b": bools or integers or floats}
-    return lambda b, *operands: b.op(names[operands[0].type.kind], *operands)
+    names = {"i": integers, "u": integers, "b": bools or integers}
+    return lambda b, *operands: b.op(names.get(operands[0].type.kind) or floats, *operands)
 
 
 def _on_floats(name: str, otherwise: bool | None = None) -> Formula:
@@ -175,6 +176,9 @@ FORMULAS: dict[str, Formula] = {
     "fmod": _by_kind("fmod"),
     "divmod": lambda b, x, y: (b.op("floordiv", x, y), b.op("mod", x, y)),
     "modf": _modf,
+    "frexp": float_parts.frexp,
+    "ldexp": float_parts.ldexp,
+    "nextafter": float_parts.nextafter,
     "power": _power,
     "float_power": _power,
     "square": lambda b, x: b.op("mul", x, x),
@@ -256,5 +260,5 @@ def on_complex(name: str, b: ComplexBuilder, *operands: Node) -> Node:
     return b.joined(*(lift(each).node for each in function(format_, *map(Tracer, parts))))
 
 
-# These keep a NaN's bits, so a 16-bit float is not widened for them.
-MOVES_BITS = {"negative": "neg", "absolute": "abs", "fabs": "abs", "copysign": "copysign"}
+# These work on a float's own bits, so a 16-bit float is not widened for them.
+ON_BITS = frozenset({"negative", "absolute", "fabs", "copysign", "nextafter"})

@@ -1,4 +1,4 @@
-"""The sparse product and `lgamma`. Their results are frozen."""
+"""The sparse product and the gamma functions. Their results are frozen."""
 
 import math
 from functools import partial
@@ -16,14 +16,15 @@ from samebits.testing.conform.sections import Case
 
 def trials():
     for type_ in (F32, F64):
-        yield Case(f"{type_} lgamma", partial(log_gamma, type_))
+        yield Case(f"{type_} lgamma", partial(of_samples, math.lgamma, type_))
+        yield Case(f"{type_} gamma", partial(of_samples, math.gamma, type_))
     yield Case("sparse products", sparse_products)
 
 
-def log_gamma(type_):
+def of_samples(function, type_):
     ordinary = moderate(C64, 2000, 0).real.astype(type_.dtype) * 8
     x = np.concatenate([operand_samples(type_, random=2000)[0], ordinary])[None]
-    apply_each.launch((math.lgamma,), (x,), out := np.zeros_like(x), threads=x.size)
+    apply_each.launch((function,), (x,), out := np.zeros_like(x), threads=x.size)
     return out
 
 

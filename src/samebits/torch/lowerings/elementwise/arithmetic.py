@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from samebits.ir.types import BOOL, F16, F64, I32
+from samebits.ir.types import BOOL, F16, F64
 from samebits.torch.lowerings.core.promotion import (
     Scalar,
     Tensor,
@@ -188,16 +188,7 @@ def _normal_exponents(x: Tensor) -> tuple[int, int]:
     return int(limits.minexp), int(limits.maxexp) - 1
 
 
-@lowers(aten.frexp.Tensor)
-def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
-    x = widened(x)
-    digits, (least, most) = x.type.fraction_bits, _normal_exponents(x)
-    is_subnormal = abs(x) < math.ldexp(1, least)
-    bits = np.where(is_subnormal, x * (1 << digits), x).view(x.type.signed.dtype)
-    exponent = ((bits & x.type.infinity_bits) >> digits) - (most - 1) - np.where(is_subnormal, digits, 0)
-    fraction = (bits & ~x.type.infinity_bits | (most - 1) << digits).view(x.dtype)
-    is_ordinary = np.isfinite(x) & (x != 0)
-    return np.where(is_ordinary, fraction, x), cast(np.where(is_ordinary, exponent, 0), I32)
+lowers(aten.frexp.Tensor)(lambda x: np.frexp(widened(x)))
 
 
 # Signs and rounding
@@ -237,15 +228,7 @@ def round_to_decimals(x: Tensor, *, decimals: int) -> Tensor:
     return np.round(widened(x), decimals)
 
 
-@lowers(aten.nextafter.default)
-def nextafter(x: Tensor, other: Tensor) -> Tensor:
-    x, other = in_common_type(x, other)
-    bits = x.view(x.type.signed.dtype)
-    moved = np.where((x < other) == (x > 0), bits + 1, bits - 1).view(x.dtype)
-    least = np.copysign(cast(1, x.type.signed).view(x.dtype), other)
-    return np.where(
-        np.isnan(x) | np.isnan(other), x + other, np.where(x == other, other, np.where(x == 0, least, moved))
-    )
+lowers(aten.nextafter.default)(lambda x, other: np.nextafter(*in_common_type(x, other)))
 
 
 @lowers(aten.nan_to_num.default)

@@ -225,7 +225,6 @@ _OWN = (
     "acos acosh asin asinh atan atan2 atanh cbrt cos cosh exp exp2 expm1 log10 log1p log2 sin sinh tan tanh"
 )
 _EXACT = "copysign degrees fabs fmod isfinite isinf isnan radians sqrt"
-_ON_HOST = "fma frexp fsum ldexp modf nextafter remainder ulp"
 
 
 def _own(name: str, *operands: Any) -> Any:
@@ -237,9 +236,10 @@ def _own(name: str, *operands: Any) -> Any:
         ok = np.logical_not(is_outside) | (np.isinf(x) & (name in _OVERFLOWS))
         kind = LaunchOverflowError if name in _OVERFLOWS else LaunchValueError
         _require(ok, f"Python raises for math.{name}({{value}})", x, kind)
-    elif name == "lgamma":
-        ok = np.isfinite(_function(name, x := operands[0])) | ~np.isfinite(x)
-        _require(ok, "Python raises for math.lgamma({value})", x)
+    elif name in ("gamma", "lgamma"):
+        why, is_whole = f"Python raises for math.{name}({{value}})", (x := operands[0]) == np.floor(x)
+        _require(~(is_whole & (x <= 0) & (np.isfinite(x) | (name == "gamma"))), why, x)
+        _require(np.isfinite(_function(name, x)) | ~np.isfinite(x), why, x, LaunchOverflowError)
     return _function(name if name in MATH else getattr(np, name).__name__, *operands)
 
 
@@ -295,6 +295,12 @@ def _counting(written: Any, function: Any, /, *args: Any) -> Any:
     return call(written, *args)
 
 
+@model(math.fsum)
+def _fsum(terms: Any, /) -> Any:
+    terms = terms if isinstance(terms, ArrayLike) else call(list, terms)
+    return _on_host_or_followed(followed.fsum, math.fsum, terms)
+
+
 def _rounding(function: Callable[..., Any], value: Any, /) -> Any:
     if is_plain(value):
         return natives.run(function, value)
@@ -306,13 +312,12 @@ def _rounding(function: Callable[..., Any], value: Any, /) -> Any:
     return _whole(getattr(np, function.__name__)(value) if value.type.is_float else value)
 
 
-for _name in (*_OWN.split(), "erf", "erfc", "lgamma"):
+for _name in (*_OWN.split(), "erf", "erfc", "gamma", "lgamma"):
     model(getattr(math, _name))(functools.partial(_on_floats, functools.partial(_own, _name)))
 for _name in _EXACT.split():
     model(getattr(math, _name))(functools.partial(_on_floats, functools.partial(_exact, _name)))
-for _name in _ON_HOST.split():
-    if hasattr(math, _name):
-        model(getattr(math, _name))(functools.partial(natives.pure, getattr(math, _name)))
+if hasattr(math, "fma"):  # since Python 3.13
+    model_each(natives.pure, math.fma)
 for _written in followed.OF_MATH:
     model_each(functools.partial(_on_host_or_followed, _written), getattr(math, _written.__name__))
 for _written in followed.OF_COUNTING:
