@@ -161,3 +161,20 @@ def test_a_store_into_what_may_be_a_view_is_refused():
 
     with pytest.raises(sb.CompileError):
         sb.jit(function)(np.zeros((2, 3)), np.int64(3))
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda whole, part: sb.ops.scatter_add(whole.astype(int), part, 4),
+        lambda whole, part: sb.ops.dot(whole, part, order="serial"),
+        lambda whole, part: np.histogram(whole, 2, weights=part)[0],
+        lambda whole, part: sb.ops.segment_reduce(whole, np.array([0, 4]), mask=part > 1),
+        lambda whole, part: sb.ops.segment_reduce(part, np.array([0, 4])),
+    ],
+)
+def test_a_primitive_checks_a_run_time_length_against_its_other_operands(operation):
+    jitted, x = sb.jit(lambda x, n: operation(x[:4], x[:n]), device="reference"), np.arange(6.0)
+    assert jitted(x, np.int64(4)).tolist() == operation(x[:4], x[:4]).tolist()
+    with pytest.raises(sb.Error, match=r"length|past the values"):
+        jitted(x, np.int64(3))

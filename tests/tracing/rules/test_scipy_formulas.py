@@ -44,7 +44,9 @@ cdist(k, k, "sqeuclidean"); integrate.cumulative_trapezoid(a, v[:6], axis=0)
 integrate.cumulative_trapezoid(n, dx=0.5, initial=0); integrate.cumulative_trapezoid(a, a * a)
 integrate.cumulative_trapezoid(v[:1], initial=0); integrate.trapezoid(a)
 special.log_softmax(a * 1000, 1); special.log_softmax(n.astype(int)); special.gammaln(a * 9)
-special.gammaln(n); nd.sobel(a, 0, mode=("wrap", "constant"), cval=2); nd.sobel(n); nd.prewitt(z)"""
+special.gammaln(n); nd.sobel(a, 0, mode=("wrap", "constant"), cval=2); nd.sobel(n); nd.prewitt(z)
+nd.laplace(a, output=a); nd.gaussian_filter(a[0, 0], 1); sg.convolve(v, np.where(k[0] > 0, np.inf, k[0]))
+cdist(np.where(a > 1, np.nan, a), a, "chebyshev")"""
 
 
 def check(*expressions):
@@ -71,6 +73,10 @@ def test_the_modes_of_a_convolution_either_way_round(name, mode):
     check(f"sg.{name}(a, k, {mode!r})", f"sg.{name}(k, a, {mode!r})")
 
 
+def test_a_variance_without_degrees_of_freedom_is_not_negative():
+    assert sb.jit(lambda v: v.var(ddof=9.5), device="reference")(ARRAYS["v"]) == np.inf
+
+
 def test_a_filter_has_the_same_bits_on_every_device(device):
     blur = sb.jit(
         lambda a, k: ndimage.laplace(ndimage.convolve(ndimage.gaussian_filter(a, 0.6), k, mode="wrap"))
@@ -89,6 +95,11 @@ def test_a_filter_has_the_same_bits_on_every_device(device):
         ("nd.laplace(a, mode='periodic')", "is none of"),
         ("nd.gaussian_filter(a, (1, 2, 3))", "has 3 items"),
         ("sg.convolve(a, v[None], 'valid')", "at least as large"),
+        ("cdist(a, a, w=-abs(a[0]))", "is negative"),
+        ("cdist(a, a, p=3)", "only the metric 'minkowski'"),
+        ("sg.convolve2d(a[:0], k)", "not empty"),
+        ("sg.fftconvolve(v[v > 0], v)", "needs a fixed length"),
+        ("np.sort(z[0][z[0].real > 0])", "no order"),
         ("cdist(a, k)", "as many columns"),
         ("cdist(a, a, 'canberra')", "choose from"),
     ],

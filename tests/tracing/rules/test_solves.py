@@ -194,3 +194,26 @@ def test_a_matrix_of_run_time_size_has_the_bits_of_a_fixed_one():
     s, b = definite(6, 6), np.array([1.0, -1, 2, -3, 4, -5])
     selected = close(lambda s, b: solves(s[b > 0][:, b > 0], b[b > 0]), s, b)
     assert sb.fingerprint(selected) == sb.fingerprint(close(solves, s[::2, ::2], b[::2]))
+
+
+@pytest.mark.parametrize("n", [3, 5])
+def test_right_sides_of_run_time_length_fit_a_fixed_matrix(n):
+    def solves(a, b, pivots, keep):
+        b, banded = b[keep], linalg.solve_banded((1, 1), a[:3] + 9, b[keep])
+        triangular, factored = linalg.solve_triangular(a + 9, b), linalg.lu_solve((a + 9, pivots[keep]), b)
+        return np.linalg.solve(a, b), banded, triangular, factored, linalg.lstsq(a[:, :2], b)
+
+    keep = np.arange(n + 2) % (n + 1) > 0
+    close(solves, regular(n, n), np.arange(1.0, n + 3), np.full(n + 2, n - 1), keep)
+    close(lambda a, keep: np.linalg.cond(a[:, keep], 1), regular(n + 2, n + 2)[1:-1], keep)
+    with pytest.raises(sb.LaunchError, match="length"):
+        sb.jit(lambda a, b: np.linalg.solve(a, b[b > 0]))(regular(n, n), np.ones(n + 2), device="reference")
+
+
+def test_results_have_scipys_own_types():
+    def results(a, whole):
+        norms = linalg.norm(a[0]), linalg.norm(a, 1), linalg.norm(a[:, ::2], np.inf), linalg.norm(a)
+        banded = linalg.solve_banded((1, 1), whole, whole[0])
+        return norms, a.astype("f4") / norms[0], banded, np.linalg.matrix_rank(a[0])
+
+    close(results, regular(3, 3), np.array([[1, 2], [9, 8], [3, 1]], "i1"))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from ops.fold_definitions import sample, tree
+from tracing.agreement import assert_same
 
 import samebits as sb
 from samebits.tracing.python.models.foreign import sparse
@@ -196,3 +197,13 @@ def test_a_selection_sees_what_was_stored_into_its_index(is_argument):
     assert np.array_equal(of_rows(np.array([1, 2]), 3), defined(matrix, x)[3:5])
     with pytest.raises(sb.CompileError, match="cannot work with traced data"):
         of_rows(np.array([1, 2]), np.array(3))
+
+
+def test_products_have_scipys_types_and_take_a_vector_of_run_time_length():
+    def products(a, x):
+        return (a / 3) @ x[:2], a.astype("i1") @ x[:2].astype("f2"), a @ x[x > 0]
+
+    a, x = sp.csr_array(np.float32([[1, 2], [0, 3]])), np.float32([1, -2, 3])
+    assert_same(sb.jit(products, device="reference")(a, x), products(a, x))
+    with pytest.raises(ZeroDivisionError):
+        sb.jit(lambda a, x, dt: a / dt @ x[:2], device="reference")(a, x, 0.0)

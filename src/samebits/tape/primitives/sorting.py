@@ -10,13 +10,15 @@ from samebits.backends.protocol import Device
 from samebits.ir.ops import identity
 from samebits.ir.types import I64, Type
 from samebits.runtime.array import Array
-from samebits.tape.ir.complexes import PartsBuilder
+from samebits.tape.ir.complexes import PartsBuilder, without_order
 from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.primitive import AlongLastAxes, AlongOneAxis, Derivatives, Form, Neutral, with_extent
 from samebits.tape.primitives.lines import picking
 
 
 def last_of(type_: Type) -> float:
+    if type_.is_complex:
+        raise without_order()
     return math.nan if type_.is_float else type_.highest
 
 

@@ -106,6 +106,23 @@ def with_shape(x: Any, shape: Shape) -> Any:
     return x if x.shape == shape else x.through(Windowed(windows.whole(x.shape), shape), shape)
 
 
+def matched(x: Any, shape: Shape) -> Any:
+    """`x` with this very shape, if only a run can tell that it has it. That run faults if it has not.
+
+    A primitive sees each operand padded to its own bounds, so those that go together need one shape.
+    """
+    if symbolic.is_static(x.shape + shape):
+        return x
+    if differ(x.shape, shape):
+        raise ValueError(f"an array of shape {x.shape} is given where the shape {shape} is needed")
+    return with_shape(x, shape)
+
+
+def tightest(*equal: int) -> int:
+    """Of extents that are equal when it runs, the one about which most is known now."""
+    return min(equal, key=lambda extent: (type(extent) is Symbolic, bounds(extent)[1]))
+
+
 def either(test: Node, then: Callable[[], Tracer], otherwise: Callable[[], Tracer]) -> Tracer:
     """Only one of the two runs. They give arrays of one form."""
     b, tapes = builder(), []

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import samebits.ops as ops
+from samebits.errors import BoundsError
 from samebits.ir.types import COMPLEX_OF, F32, F64, I8, I32, Type
 from samebits.ops.fold import folding
 from samebits.ops.fold.reductions import paired, product_dtype
@@ -19,7 +20,7 @@ from samebits.ops.options import OptionChecks
 from samebits.ops.sorting.api import KINDS
 from samebits.tape.ir.broadcasting import broadcast_shapes
 from samebits.tape.ir.nodes import Node
-from samebits.tape.ir.primitive import Primitive, Shape
+from samebits.tape.ir.primitive import Primitive, Shape, with_extent
 from samebits.tape.ir.symbolic import is_static, larger
 from samebits.tape.primitives import bins as binning
 from samebits.tape.primitives import folds, sorting
@@ -148,6 +149,11 @@ def _segment_reduce(
 ) -> Any:
     axis = checks.axis(axis, (values := lift(values)).ndim)
     type_ = _fold_type(checks, op, values.dtype, dtype, order)
+    if mask is not None:
+        mask = extents.matched(lift(mask), values.shape)
+    if not is_static([length := values.shape[axis]]):  # past which the kernels would read padding
+        why, fix = "the offset {value}{element} lies past the values", "end the last segment at their length"
+        require(lift(offsets) <= length, why, fix, offsets, BoundsError)
     return _called(folds.SegmentReduce(op, axis, type_, order), values, offsets, mask)
 
 
@@ -201,6 +207,8 @@ def _unfused_dot(
 ) -> Any:
     a, b = lift(a), lift(b)
     type_ = element_type(product_dtype(checks, a.dtype, b.dtype))
+    if a.ndim == b.ndim == 1 and axis is None:
+        b = extents.matched(b, a.shape)
     (a, b), summed = paired(checks, a, b, axis)
     axes = tuple(each - a.ndim for each in summed)
     return _kept(_called(Dot(axes, type_, order), a, b), axes, keepdims)
@@ -211,6 +219,8 @@ def _sparse_product(checks: OptionChecks, csr: Any, x: Operand, order: str = "tr
     data, indices, indptr = map(lift, parts_of_csr(csr))
     dtype = product_dtype(checks, data.dtype, lift(x).dtype)
     type_ = _fold_type(checks, "sum", dtype, dtype, order)
+    if (x := lift(x)).ndim:
+        x = extents.matched(x, with_extent(x.shape, 0, csr.shape[-1]))
     return _called(SparseProduct(tuple(csr.shape), type_, order), data, indices, indptr, x)
 
 
@@ -263,14 +273,14 @@ def _neighbor_grid(checks: OptionChecks, points: Any, radius: Any, period: Any =
 
 @_rule_of(ops.scatter_add)
 def _scatter_add(checks: OptionChecks, index: Operand, values: Operand, size: Any) -> Any:
+    if lift(values).ndim:
+        values = extents.matched(lift(values), lift(index).shape)
     return _called(binning.ScatterAdd(checks.integer("size", size, least=0)), index, values)
 
 
 def _weighted(x: Any, weights: Any) -> tuple[Any, Any]:
     """Vectors, so that padding can weigh nothing. For no values they give the range from 0 to 1."""
     weights = np.ones_like(x, int) if weights is None else lift(weights)
-    if extents.differ(x.shape, weights.shape):
-        raise ValueError(f"weights of shape {weights.shape} do not fit values of shape {x.shape}")
     ends = lift(np.arange(2).astype(x.dtype))[: 2 * larger(1 - x.size, 0)]
     x = np.append(x, ends)
     return x, extents.with_shape(np.append(weights, np.zeros_like(ends, weights.dtype)), x.shape)
@@ -305,6 +315,8 @@ def _counted_by_search(x: Any, edges: Any, weights: Any) -> tuple[Any, Any]:
 def _counted(
     checks: OptionChecks, x: Operand, bins: Operand = 10, range: Any = None, weights: Any = None
 ) -> Any:
+    if weights is not None:
+        weights = extents.matched(lift(weights), lift(x).shape)
     if is_traced(range) and not np.ndim(bins) and lift(range).known() is None:
         x, weights, range = *_within(lift(x), weights, *lift(range)), None
     if not is_static((x := lift(x)).shape):

@@ -38,8 +38,10 @@ class OnMatrices(AlongLastAxes):
         self.launch(call, *(call.reshaped(each, (prod(batch), *each.shape[len(batch) :])) for each in views))
 
     def neutrals(self, *operands: Form) -> list[Neutral] | None:
-        """The batch and the right sides may have any length."""
-        return [0] * len(operands) if is_static(operands[0].shape[-2:]) else None
+        """The batch and the number of right sides may have any length."""
+        *batch, _, width = operands[0].shape
+        heights = [each.shape[len(batch)] for each in operands]
+        return [0] * len(operands) if is_static((width, *heights)) else None
 
 
 class LuFactor(OnMatrices):

@@ -286,7 +286,7 @@ def _logspace(
 def _geomspace(
     start: Operand, stop: Any, num: int = 50, endpoint: bool = True, dtype: DTypeLike = None, axis: int = 0
 ) -> Any:
-    start, stop = (asarray(end, float) for end in (start, stop))
+    start, stop = (asarray(lift(end), float) for end in (start, stop))
     require(folded((start != 0) & (stop != 0)), "a geometric sequence cannot include 0", "move that end")
     sign = np.sign(start)
     points = sign * _logspace(np.log10(abs(start)), np.log10(stop * sign), num, endpoint)

@@ -22,7 +22,7 @@ from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.rules.arrays.creation import arange, eye
 from samebits.tracing.rules.elementwise import conjugated
 from samebits.tracing.rules.linalg import unrolled
-from samebits.tracing.rules.linalg.operands import called, require_of_each
+from samebits.tracing.rules.linalg.operands import called, require_of_each, with_rows
 
 _MOST_UNROLLED_ROWS, _MOST_ROWS_IN_LANES = 4, 8
 _MOST_PADDED_ROWS = 1 << 14
@@ -62,12 +62,8 @@ def _padded(a: Any) -> Any:
 
 
 def _padded_sides(b: Any, a: Any) -> Any:
-    sides = _with_rows(b, a.shape[-1])
+    sides = with_rows(b, a.shape[-1])
     return _in_corner(sides, np.zeros_like(b, shape=(bounds(a.shape[-1])[1], b.shape[-1])))
-
-
-def _with_rows(x: Any, rows: int) -> Any:
-    return extents.with_shape(x, (*x.shape[:-2], rows, x.shape[-1]))
 
 
 def _as_operand(a: Any, type_: Type) -> Any:
@@ -80,8 +76,9 @@ def _for_batch(batch: tuple[int, ...], x: Tracer, own_axes: int = 2) -> Any:
 
 
 def _in_one_batch(a: Tracer, b: Tracer) -> tuple[Any, Any]:
+    """And with the same extent for their rows, of which only a run may know that they are as many."""
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return _for_batch(batch, a), _for_batch(batch, b)
+    return _for_batch(batch, a), _for_batch(batch, with_rows(b, a.shape[-2]))
 
 
 def along_diagonal(combine: np.ufunc, term: Callable[[Any], Any], a: Any) -> Any:
@@ -131,7 +128,7 @@ def lu_solved(lu: Any, pivots: Any, b: Any, *, transposed: bool = False, a: Any 
     """`a` is the matrix that was factored, if that is at hand."""
     if _needs_padding(lu):
         pivots = _in_corner(pivots, arange(bounds(lu.shape[-1])[1]))
-        return _with_rows(
+        return with_rows(
             lu_solved(_padded(lu), pivots, _padded_sides(b, lu), transposed=transposed), lu.shape[-1]
         )
     factors, b = _in_one_batch(lu, b)
@@ -163,7 +160,7 @@ def lu_inverted(lu: Any, pivots: Any, a: Any) -> Any:
 def substituted(t: Any, b: Any, *, lower: bool, unit: bool = False) -> Any:
     """The solution for one triangle of `t`. A zero on its diagonal gives infinities or NaN."""
     if _needs_padding(t):
-        return _with_rows(substituted(_padded(t), _padded_sides(b, t), lower=lower, unit=unit), t.shape[-1])
+        return with_rows(substituted(_padded(t), _padded_sides(b, t), lower=lower, unit=unit), t.shape[-1])
     triangles, b = _in_one_batch(t, b)
     if is_tiny(t):
         return unrolled.substituted(t, b, lower, unit)

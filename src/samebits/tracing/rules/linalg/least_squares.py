@@ -32,7 +32,9 @@ from samebits.tracing.rules.linalg.operands import (
     require_finite,
     scipy_type,
     square_matrices,
+    with_rows,
 )
+from samebits.tracing.rules.scalars import number
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # With this few unknowns the rows are always reduced first, so their number need not be known while tracing.
@@ -60,7 +62,9 @@ class _Fit:
     def __init__(self, a: Tracer, b: Tracer, cutoff: Operand) -> None:
         if extents.differ(a.shape[-2:-1], b.shape[-2:-1]):
             raise np.linalg.LinAlgError(f"the shapes {a.shape} and {b.shape} differ in their numbers of rows")
-        self._a, self._b, (m, n) = a, b, a.shape[-2:]
+        m, n = extents.tightest(a.shape[-2], b.shape[-2]), a.shape[-1]
+        self._a, self._b = a, b = with_rows(a, m), with_rows(b, m)
+        self.is_tall = False if at_most(m, n) else lift(m) > n
         if n and not at_most(m, 0) and (n <= _FEW_UNKNOWNS or m > n):
             (both,) = called(ReducedRows(), a, b)
             a, b = both[..., :n], both[..., n:]
@@ -81,10 +85,10 @@ class _Fit:
 
     def residuals(self) -> Any:
         """As NumPy reports them: none, unless there are more equations than unknowns and the rank is full."""
-        (m, n), squares = self._a.shape[-2:], self.squares()
-        if at_most(m, n):
+        squares = self.squares()
+        if self.is_tall is False:
             return squares[..., :0]
-        is_reported = (lift(m) > n) & np.all(self.rank == n)
+        is_reported = self.is_tall & np.all(self.rank == self._a.shape[-1])
         return squares[..., : np.where(is_reported, squares.shape[-1], 0)]
 
     def covariance(self) -> Any:
@@ -129,11 +133,13 @@ def _scipy_lstsq(
     a, sides = (lift(np.broadcast_to(each, (*batch, *each.shape[-2:]))) for each in (a, sides))
     fit = _Fit(a, sides, _epsilon(type_) if cond is None else cond)
     x, residuals = rounded(type_, fit.x[..., 0] if b.ndim == 1 else fit.x), rounded(type_, fit.residuals())
+    rank = fit.rank if batch else number(int, fit.rank)
     if lapack_driver == "gelsy":
-        return x, residuals[..., :0], fit.rank, None
-    if b.ndim == 1 and not at_most(*a.shape[-2:]):  # a number, which cannot be empty where the rank is low
-        residuals = np.where(fit.rank == a.shape[-1], rounded(type_, fit.squares()[..., 0]), np.nan)[()]
-    return x, residuals, fit.rank, rounded(type_, fit.values)
+        return x, residuals[..., :0], rank, None
+    if b.ndim == 1 and fit.is_tall is not False:  # a number, which cannot be empty where the rank is low
+        is_reported = fit.is_tall & (fit.rank == a.shape[-1])
+        residuals = np.where(is_reported, rounded(type_, fit.squares()[..., 0]), np.nan)[()]
+    return x, residuals, rank, rounded(type_, fit.values)
 
 
 @rule(np.polyfit)
@@ -213,7 +219,7 @@ def _matrix_rank(A: Operand, tol: Any = None, hermitian: bool = False, *, rtol: 
     if tol is not None and rtol is not None:
         raise ValueError("give np.linalg.matrix_rank `tol` or `rtol`, but not both")
     if (a := lift(A)).ndim < 2:
-        return np.any(a != 0).astype(int)
+        return number(int, np.any(a != 0))
     values = rounded(numpy_type(a), singular_values(general(a, hermitian)))
     rtol = max(a.shape[-2:]) * _epsilon(values) if rtol is None else rtol
     return np.sum(_above(values, rtol) if tol is None else values > lift(tol)[..., None], axis=-1)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import C64, C128, F32, F64, Type
-from samebits.tape.ir.primitive import Primitive
-from samebits.tape.ir.symbolic import bounds
+from samebits.tape.ir.primitive import Primitive, with_extent
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import LaunchLinAlgError
 from samebits.tracing.core.state import builder
@@ -53,8 +52,12 @@ def square_matrices(a: Operand) -> Tracer:
     a = matrices(a)
     if extents.differ(a.shape[-1:], a.shape[-2:-1]):
         raise np.linalg.LinAlgError(f"the last two axes of the shape {a.shape} are not a square matrix")
-    n = min(a.shape[-2:], key=lambda extent: bounds(extent)[1])
+    n = extents.tightest(*a.shape[-2:])
     return extents.with_shape(a, (*a.shape[:-2], n, n))  # type: ignore[no-any-return]
+
+
+def with_rows(x: Any, rows: int) -> Any:
+    return extents.with_shape(x, with_extent(x.shape, -2, rows))
 
 
 def require_finite(*operands: Operand) -> None:

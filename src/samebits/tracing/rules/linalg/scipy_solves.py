@@ -147,9 +147,10 @@ def _lu_solve(
     (lu, pivots), trans = lu_and_piv, _transpose_named(trans)
     _checked(check_finite, b)
     type_ = scipy_type(lu, b)
-    lu, pivots = _typed(square_matrices(lu), type_), whole_numbers(pivots)
+    lu, pivots = _typed(square_matrices(lu), type_), lift(whole_numbers(pivots))
     if extents.differ(pivots.shape, lu.shape[:-1]):
         raise ValueError(f"pivots of shape {pivots.shape} do not fit factors of shape {lu.shape}")
+    pivots = extents.with_shape(pivots, lu.shape[:-1])
     n, fix = lu.shape[-1], "pass the pivots as lu_factor gave them, which count from 0"
     require((pivots >= 0) & (pivots < n), "the pivot {value} is not a row{element}", fix, pivots)
     turn = conjugated if trans == "C" else lift
@@ -194,6 +195,7 @@ def _solve_banded(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Any:
+    ab, b = (each if each.type.part.is_float else each.astype(float) for each in map(lift, (ab, b)))
     (below, above), type_ = map(operator.index, l_and_u), _checked(check_finite, ab, b)
     ab = _typed(matrices(ab), type_)
     if min(below, above) < 0 or ab.shape[-2] != below + above + 1:

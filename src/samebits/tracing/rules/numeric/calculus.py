@@ -137,7 +137,7 @@ def _trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: in
 def _cumulative_trapezoid(
     y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1, initial: Any = None
 ) -> Any:
-    if extents.is_shorter(asarray(y).shape[axis], 1):
+    if extents.is_shorter(lift(y).shape[axis], 1):
         raise ValueError("a cumulative integral needs at least one point along its axis")
     if initial is not None and initial != 0:
         raise ValueError("`initial` must be None or 0")

@@ -11,6 +11,7 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import Operand, Out, lift
+from samebits.tracing.rules.checks import folded, require
 from samebits.tracing.rules.elementwise import deliver
 
 
@@ -36,26 +37,33 @@ _MINKOWSKI = {1: "cityblock", 2: "euclidean", np.inf: "chebyshev"}
 
 @rule("`scipy.spatial.distance.cdist`")
 def _cdist(
-    XA: Operand, XB: Operand, metric: Any = "euclidean", *, out: Out = None, p: Any = 2.0, w: Any = None
+    XA: Operand, XB: Operand, metric: Any = "euclidean", *, out: Out = None, p: Any = None, w: Any = None
 ) -> Any:
     a, b = lift(XA).astype(float), lift(XB).astype(float)
     if a.ndim != 2 or b.ndim != 2 or extents.differ(a.shape[1:], b.shape[1:]):
         raise ValueError(f"cdist takes two matrices with as many columns, not {a.shape} and {b.shape}")
-    if w is not None and extents.differ((w := lift(w)).shape, a.shape[1:]):
-        raise ValueError("`w` must have one weight for each column")
+    if w is not None:
+        if extents.differ((w := lift(w)).shape, a.shape[1:]):
+            raise ValueError("`w` must have one weight for each column")
+        require(
+            folded(~(w < 0)), "the weight {value}{element} is negative", "pass weights of zero or more", w
+        )
+    if p is not None and metric != "minkowski":
+        raise TypeError(f"only the metric 'minkowski' takes `p`, and {metric!r} does not")
     u, v = a[:, None], b[None]
 
     def total(terms: Any) -> Any:
         return (terms if w is None else terms * w).sum(-1)
 
     if metric == "minkowski":
-        if (p := float(p)) <= 0:
+        if (p := 2.0 if p is None else float(p)) <= 0:
             raise ValueError("`p` must be greater than 0")
         metric = _MINKOWSKI.get(p, metric)
     if metric == "minkowski":
         distances = total(abs(u - v) ** p) ** (1 / p)
     elif metric == "chebyshev":
-        distances = abs(u - v).max(-1, initial=0, where=True if w is None else w > 0)
+        gaps = np.fmax(abs(u - v), 0)  # SciPy passes over NaN here
+        distances = gaps.max(-1, initial=0, where=True if w is None else w > 0)
     elif isinstance(metric, str) and metric in _METRICS:
         distances = _METRICS[metric](u, v, total)
     else:

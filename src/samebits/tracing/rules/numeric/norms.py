@@ -13,6 +13,7 @@ from samebits.tracing.core.tracer import Axes, Operand, lift
 from samebits.tracing.rules.elementwise import squared_size
 from samebits.tracing.rules.linalg.operands import require_finite
 from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce
+from samebits.tracing.rules.scalars import number
 
 
 def _extreme(sizes: Operand, ord: Any, axes: Axes, keepdims: bool) -> Any:
@@ -62,8 +63,12 @@ def _scipy_norm(
     if check_finite:
         require_finite(a)
     a = lift(a)
-    if a.ndim != 1 or a.dtype.kind not in "fc" or ord not in (None, 2) or axis is not None or keepdims:
+    # What SciPy leaves to BLAS or LAPACK comes back as a Python float, which is weak.
+    is_whole = a.size != 0 and a.dtype.char in "fdFD" and axis is None and not keepdims
+    if is_whole and a.ndim == 2 and ord in (1, np.inf) and (a.phantom().flags.fnc or a.T.phantom().flags.fnc):
+        return number(float, _norm(a, ord))
+    if not is_whole or a.ndim != 1 or ord not in (None, 2):
         return _norm(a, ord, axis, keepdims)
     largest = _extreme(abs(a), 1, None, False)  # SciPy's norm of a vector does not overflow or underflow
     unit = np.where((largest > 0) & (largest < np.inf), largest, 1)
-    return _norm(a / unit) * unit
+    return number(float, _norm(a / unit) * unit)

@@ -101,7 +101,7 @@ def _variance(
     freedom = _terms(a, axis, keepdims, where) - ddof
     if skips_nans and a.dtype.kind not in "biu":
         total = choose(freedom > 0, total, np.nan)
-    return _quotient(total, freedom * (freedom > 0), type_, out)
+    return _quotient(total, abs(freedom * (freedom > 0)), type_, out)
 
 
 def _of_floats(function: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,6 +78,7 @@ def _directly(x: Any, weights: Any, kept: Sequence[range], mode: str = "constant
 
 def _smooth_length(least: int) -> int:
     """The first with no prime factor above 5."""
+    least = operator.index(least)
     return next(n for n in itertools.count(least) if 30 ** n.bit_length() % n == 0)
 
 
@@ -115,6 +117,8 @@ def _convolve(in1: Operand, in2: Operand, mode: str = "full", method: str = "aut
     is_long = min(a.size, b.size, math.prod(map(len, kept))) > _MOST_DIRECT_TERMS
     if dtype.kind in "fc" and (method == "fft" or (method == "auto" and is_long)):
         return _by_transforms(a, b, mode).astype(dtype)
+    if a.ndim == 1 and (mode != "same" or a.size >= b.size):  # as in SciPy, no NaN spreads to the padding
+        return np.convolve(a, b, mode)  # type: ignore[call-overload]
     return _directly(a, b, kept) if a.size >= b.size else _directly(b, a, kept)
 
 
@@ -129,8 +133,8 @@ def _convolve2d(
     in1: Operand, in2: Operand, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
 ) -> Any:
     a, b = _operands(in1, in2, mode)
-    if a.ndim != 2:
-        raise ValueError("convolve2d takes two arrays of two axes")
+    if a.ndim != 2 or 0 in (*a.shape, *b.shape):
+        raise ValueError("convolve2d takes two arrays of two axes, which are not empty")
     if boundary not in _BOUNDARIES:
         raise ValueError(f"boundary={boundary!r} is none of {', '.join(map(repr, _BOUNDARIES))}")
     kept = _kept(a.shape, b.shape, mode)

@@ -14,7 +14,7 @@ from samebits.tape.ir.symbolic import is_static, larger
 from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import ArrayLike, Axes, Operand, as_integer, lift, python_int
-from samebits.tracing.rules.arrays.creation import arange
+from samebits.tracing.rules.arrays.creation import arange, asarray
 from samebits.tracing.rules.checks import folded
 from samebits.tracing.rules.elementwise import choose, deliver
 from samebits.tracing.rules.signal.convolutions import window_sums, windows_of
@@ -68,7 +68,7 @@ def _delivered(values: Any, x: Any, output: Any) -> Any:
         if values.type.part.is_float
         else values
     )
-    return deliver(made.node, output if isinstance(output, ArrayLike) else None)
+    return asarray(deliver(made.node, output if isinstance(output, ArrayLike) else None))
 
 
 def _for_each(option: Any, axes: Sequence[int]) -> list[Any]:
@@ -164,11 +164,13 @@ def _laplace(
 ) -> Any:
     x = lift(input)
     axes, dtype = _axes_of(x, axes), _output_type(x, output)
-    first, *others = [
-        _filter1d(False, x, [1, -2, 1], axis, dtype, own, cval)
-        for axis, own in zip(axes, _for_each(mode, axes), strict=True)
-    ] or [x.astype(dtype)]
-    return _delivered(sum(others, first), x, output)
+    if not axes:
+        return _delivered(x.astype(dtype), x, output)
+    (first, first_mode), *others = zip(axes, _for_each(mode, axes), strict=True)
+    total = _filter1d(False, x, [1, -2, 1], first, output, first_mode, cval)
+    for axis, own in others:  # as in SciPy, these read what the first pass stored, if `output` is the input
+        total += _filter1d(False, x, [1, -2, 1], axis, dtype, own, cval)
+    return total
 
 
 def _edges(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from samebits.runtime.views import as_bits
 from samebits.tracing.core import extents, registry
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.tracer import ARRAY, Operand, Tracer, lift
+from samebits.tracing.python.models.calls import call
 from samebits.tracing.python.models.natives import Proxy
 
 # The arrays that say all about a matrix, by its format.
@@ -134,6 +136,8 @@ class SparseMatrix:
         if not x.ndim or extents.differ(x.shape[:1], self.shape[1:]):
             raise ValueError(f"the shapes {self.shape} and {x.shape} do not fit a sparse product")
         data, indices, indptr = self._rows(False)
+        if np.result_type(data.dtype, x.dtype) == np.float16:  # SciPy has no loop for it
+            x = x.astype(np.float32)
         return registry.call(
             ops.spmv, SimpleNamespace(data=data, indices=indices, indptr=indptr, shape=self.shape), x
         )
@@ -151,8 +155,11 @@ class SparseMatrix:
         return self * other if self._is_array or not np.ndim(_dense(other)) else self.__rmatmul__(other)
 
     def __truediv__(self, other: Any) -> Any:
-        """SciPy multiplies by the reciprocal."""
-        return self._refuse() if np.ndim(_dense(other)) else self._scaled(1.0 / other)
+        """SciPy multiplies by the reciprocal, and a real matrix in f64."""
+        if np.ndim(_dense(other)):
+            self._refuse()
+        wide = self._mapped(lambda data: data if data.type.is_complex else data.astype(float))
+        return wide._scaled(call(operator.truediv, 1.0, other))
 
     def __neg__(self) -> SparseMatrix:
         return self._mapped(np.negative)
