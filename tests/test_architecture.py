@@ -1,4 +1,4 @@
-"""The architecture page quotes what the compiler prints, and names files that exist."""
+"""The pages on the architecture quote what the compiler prints, and name files that exist."""
 
 import inspect
 import re
@@ -16,7 +16,7 @@ from samebits.tape.primitives.sorting import Sort
 from samebits.tracing.rules import primitives
 
 PAGE = ROOT / "docs" / "architecture.md"
-TEXT = PAGE.read_text(encoding="utf-8")
+TEXT = "".join(page.read_text(encoding="utf-8") for page in [PAGE, *ROOT.glob("docs/internals/*.md")])
 EXCERPTS = dict(re.findall(r"(?s)```text (\w+)\n(.*?)```", TEXT))
 
 
