@@ -187,11 +187,12 @@ def test_a_selected_batch_has_no_error_in_its_padding():
     close(lambda a: np.linalg.inv(a[a[:, 0, 0] != 0]), a)
 
 
-def test_a_matrix_of_run_time_size_has_the_bits_of_a_fixed_one():
+@pytest.mark.parametrize("most", [4, 6])
+def test_a_matrix_of_run_time_size_has_the_bits_of_a_fixed_one(most):
     def solves(s, b):
         return np.linalg.solve(s, b), np.linalg.cholesky(s), np.linalg.inv(s), np.linalg.det(s)
 
-    s, b = definite(6, 6), np.array([1.0, -1, 2, -3, 4, -5])
+    s, b = definite(most, most), np.array([1.0, -1, 2, -3, 4, -5])[:most]
     selected = close(lambda s, b: solves(s[b > 0][:, b > 0], b[b > 0]), s, b)
     assert sb.fingerprint(selected) == sb.fingerprint(close(solves, s[::2, ::2], b[::2]))
 

@@ -28,7 +28,7 @@ def part(x: Any, *key: Any) -> Any:
     b, node = builder(), x[..., *key].node
     while isinstance(node, View) and isinstance(store := node.operands[0], Update):
         base, value, *offsets = store.operands
-        if node.moved or offsets or not is_static(node.shape + store.shape):
+        if node.moved or offsets or not is_static(node.shape + store.shape + value.shape):
             break
         if (inner := windows.inside(node.window, node.shape, store.window, value.shape)) is not None:
             node = b.view(value, inner, node.shape)
