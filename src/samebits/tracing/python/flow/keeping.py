@@ -37,7 +37,7 @@ _MOST_PASSES = 8
 _LONGEST_PERIOD = 3
 _MOST_FOLDED_TURNS = 4096  # of a loop on constants alone, which Python works out at once
 _MOST_RESHAPING_TURNS = 24  # that are unrolled so that each has arrays of fixed shapes
-_MOST_LISTED_TURNS = 32
+_MOST_LISTED_TURNS, _MOST_LISTED_NODES = 32, 2048  # that are unrolled so that a list has a known length
 _MOST_GROWING_TURNS = 256  # that are unrolled so that an int may outgrow 64 bits
 
 _UNNAMED = "what this loop changes"
@@ -312,8 +312,10 @@ class KeptLoop:
         pairs = zip(slots, tape.outputs[1:], strict=True)
         ints = [output for slot, output in pairs if slot.is_python_number and output.type is I64]
         is_countable = any(map(current().is_stand_in, ints))  # or unrolling would tell no list's length
+        is_countable &= current().is_stand_in(tape.outputs[0])
         if empty and is_countable and count is not None and count <= _MOST_LISTED_TURNS:
-            raise NotYetError(_MOST_LISTED_TURNS, "it makes a short list")
+            if count * sum(1 for _ in nodes.walk(tape)) <= _MOST_LISTED_NODES:
+                raise NotYetError(_MOST_LISTED_TURNS, "it makes a short list")
         others = {node for node in (*first, *tape.captured) if node not in empty or node.shape[1:]}
         others -= current().listed
         is_constant = all(isinstance(node, Constant | nodes.Capacity) and not node.shape for node in others)
