@@ -229,7 +229,7 @@ def restored(types: Sequence[NumberType], value: Any, tag: Any) -> Any:
     if not isinstance(tag, int | np.generic):
         return value
     own = types[int(tag.real)]
-    if own.kind is not WEAK and getattr(value, "dtype", None) == own.type.dtype:
+    if own.kind is not WEAK and hasattr(value, "dtype") and value.dtype == own.type.dtype:
         return value
     number = value.item() if hasattr(value, "item") else value
     return own.python_type(number if own.type.is_complex else number.real)
