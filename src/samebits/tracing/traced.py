@@ -137,6 +137,8 @@ class Traced:
 
     def _run(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """An exception is one more result: all that the function did before it must still happen."""
+        if not self._is_recorded:
+            self._trace.entry = getattr(function, "__code__", None)
         try:
             returned = call(self._trace.heap.pin(function), *args, **keywords)
         except Raised as raised:
@@ -331,15 +333,17 @@ class Traced:
 
 def trace_until_settled(*args: Any, hints: Hints, **options: Any) -> Traced:
     """A `Traced` of these arguments, made as often as there is something to learn: see `hints.py`."""
-    bold_error = None
+    bold_error: Error | None = None
     while True:
         restored = len(hints.restored)
         try:
             traced = Traced(*args, hints=hints, **options)
         except Error as error:
-            if hints.is_cautious and bold_error:
-                raise bold_error from None
-            if not hints.learn(bold_error := error):
+            is_last_resort = hints.is_cautious and bold_error is not None
+            bold_error = bold_error if is_last_resort and bold_error else error
+            if (is_last_resort or not hints.learn(error)) and not hints.learn_of_placeholder(bold_error):
+                if is_last_resort:
+                    raise bold_error from None
                 raise
         else:
             if len(hints.restored) == restored and not hints.note_rewritten(traced.rewritten):

@@ -624,14 +624,7 @@ def changes_in_a_loop(x):
     return y
 
 
-def unset(x):
-    x = x + 1
-    if x[0] > 0:
-        y = x * 2
-    return y
-
-
-@pytest.mark.parametrize("function", [other_dtype, other_rank, changes_in_a_loop, unset])
+@pytest.mark.parametrize("function", [other_dtype, other_rank, changes_in_a_loop])
 def test_paths_that_disagree_are_named(function):
     with pytest.raises(sb.CompileError, match="`y`") as caught:
         sb.jit(function)(np.ones(3))

@@ -502,7 +502,7 @@ def walks_a_queue(x):
         (one_of_two, "which way a run goes"),
         (handled, "may catch"),
         (walks_a_queue, "changes its length"),
-        (lambda x: tuple([value for value in x if value > 9]), "how many"),
+        (lambda x: tuple([value for value in x if value > 9]) * 2, "how many"),
     ],
 )
 def test_what_cannot_be_followed_is_refused(function, words):

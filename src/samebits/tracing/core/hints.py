@@ -41,6 +41,7 @@ class Hints:
     guards_ints: bool = False  # whether arguments that are ints are among those numbers
     unrolled: dict[Hashable, Error] = field(default_factory=dict)  # each loop with what needs its values
     unbounded: set[Hashable] = field(default_factory=set)  # loops that data end, so their counters are data
+    placeholders: frozenset[str] = frozenset()  # the variables that start as one, as in `best = 0`
     is_cautious: bool = False
     is_bold: bool = False
     raises_by_paths: bool = False  # see `flow/raising.py`
@@ -83,6 +84,13 @@ class Hints:
             self.is_cautious = True
         else:
             return False
+        return True
+
+    def learn_of_placeholder(self, error: Error) -> bool:
+        """All else has failed. Start again, and let a run fault if it reads this variable's constant."""
+        if not (variable := getattr(error, "variable", "")) or variable in self.placeholders:
+            return False
+        self.placeholders, self.unrolled, self.is_cautious = self.placeholders | {variable}, {}, False
         return True
 
     def learn_of_raising(self, error: Error) -> bool:

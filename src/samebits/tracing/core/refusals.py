@@ -59,19 +59,23 @@ class UnknownValueError(CompileError):
 class MismatchError(UnknownValueError):
     """Two paths bring values to one place that cannot be joined."""
 
+    variable = ""  # the label of the one that holds them
+
     def __init__(
         self, label: str, problem: str, fix: str = "give it one type, dtype and number of axes on all paths"
     ) -> None:
         super().__init__(f"{label} {problem}", caller_span(), fix)
 
-    def between(self, lines: Sequence[Span | None]) -> Self:
+    def between(self, variable: str, lines: Sequence[Span | None]) -> Self:
         """`lines` say where each path set it."""
+        self.variable = self.variable or variable
         self.notes = self.notes or tuple(("it is set here", line) for line in dict.fromkeys(lines) if line)
         return self
 
     def on_reading(self) -> MismatchError:
         error = MismatchError(self.why, "", self.fix).blaming(self.culprits)
         error.why, error.notes = self.why, (*self.notes, ("the paths part here", self.where or caller_span()))
+        error.variable = self.variable
         return error
 
 

@@ -132,6 +132,7 @@ class Trace:
         self.stand_ins_used = 0  # how often a rule has treated one as it would a constant
         # The interpreter's own
         self.calls: list[Deferred] = []  # those that are made after each run
+        self.entry: CodeType | None = None  # of the function whose result goes straight to the caller
         self.handled: Raised | None = None  # the exception whose `except` block is running
         self.caught: dict[int, Raised] = {}  # by the id of the exception
         self.escaping: Any = None  # what the frame that has just ended may have raised

@@ -39,7 +39,7 @@ from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, mod
 from samebits.tracing.python.models.foreign import labelled, libraries
 from samebits.tracing.python.models.stdlib import attributes, containers, iteration, numbers, stacking, text
 from samebits.tracing.python.state import optionals
-from samebits.tracing.python.state.values import CONTAINERS, holds_traced, is_plain, type_of
+from samebits.tracing.python.state.values import CONTAINERS, as_sequence, holds_traced, is_plain, type_of
 from samebits.tracing.rules.arrays import creation
 from samebits.tracing.rules.ufuncs import call_ufunc
 
@@ -91,10 +91,14 @@ def _by_rule(rule: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     return made.concrete() if is_whole and current().when_known(made.node) is Known.ALWAYS else made
 
 
+def _as_operand(value: Any) -> Any:
+    return as_sequence(optionals.present(value))
+
+
 def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     """A function whose code is not followed."""
     heap = current().heap
-    function, args = heap.fixed(function), tuple(map(optionals.present, args))
+    function, args = heap.fixed(function), tuple(map(_as_operand, args))
     is_tracing = module_of(function).startswith(_TRACING) and not module_of(function).startswith(_NOT_TRACING)
     if is_tracing and function not in RULES:
         return natives.ours(function, *args, **keywords)
@@ -235,7 +239,7 @@ def _plain_number(number: Any) -> Any:
 
 @caller(np.ufunc)
 def _ufunc(ufunc: np.ufunc, /, *args: Any, **keywords: Any) -> Any:
-    args = tuple(map(optionals.present, args))
+    args = tuple(map(_as_operand, args))
     if labelled.takes(ufunc.__name__, (*args, *keywords.values())):
         return labelled.operate(ufunc, *args, **keywords)
     if unions.are_among(args) and len(args) == ufunc.nin and keywords.keys() <= {"out", "where"}:

@@ -89,6 +89,14 @@ def mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     return results
 
 
+def transposed(rows: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """`zip(*rows)`, of rows that are alike."""
+    columns = []
+    for place in list(range(len(rows[0]))):  # over a list, the loop is unrolled
+        columns.append(tuple(mapped(operator.itemgetter(place), rows)))
+    return iter(columns)
+
+
 # Heaps. These make CPython's comparisons, so the list has CPython's layout.
 
 
@@ -286,7 +294,6 @@ OF_MATH: tuple[Callable[..., Any], ...] = gcd, isqrt, isclose, modf, frexp, ldex
 OF_COUNTING: tuple[Callable[..., Any], ...] = lcm, factorial, perm, comb
 OF_HEAPQ = heappush, heappop, heapreplace, heappushpop, heapify
 OF_BISECT = bisect_left, bisect_right, insort_left, insort_right
-ALL = (
-    *(yielding, either, better_by_key, in_lexical_order, tolist, split, contains, count, index),
-    *(mapped, *OF_HEAPQ, _rise, _sink, *OF_BISECT, _bisect, *OF_MATH, *OF_COUNTING, fsum, bit_length),
-)
+_OF_LISTS = tolist, split, contains, count, index, mapped, transposed, *OF_HEAPQ, _rise, _sink
+_OF_NUMBERS = *OF_MATH, *OF_COUNTING, fsum, bit_length
+ALL = yielding, either, better_by_key, in_lexical_order, *_OF_LISTS, *OF_BISECT, _bisect, *_OF_NUMBERS

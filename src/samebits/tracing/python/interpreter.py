@@ -20,7 +20,7 @@ from samebits.tracing.python.frames import Controlled
 from samebits.tracing.python.generators import Generator
 from samebits.tracing.python.models import assertions
 from samebits.tracing.python.models.calls import call, model, model_each
-from samebits.tracing.python.models.stdlib import attributes, iteration, text
+from samebits.tracing.python.models.stdlib import attributes, iteration, lists, text
 from samebits.tracing.python.state import exceptions, optionals
 from samebits.tracing.python.state.values import Unjoinable
 
@@ -153,9 +153,14 @@ class Frame(Controlled):
     def _push(self, value: Any, position: int) -> None:
         if value is NULL or value is MISSING:
             raise self._unset(position)
-        if type(value) is Unjoinable and not assertions.is_temporary(self.names[position]):
-            raise value.error.on_reading()
-        self.stack.append(None if type(value) is Unjoinable else value)
+        if type(value) is Unjoinable:
+            if assertions.is_temporary(self.names[position]):
+                value = None
+            elif self.may_catch() and value.partial and self._trace.is_stand_in(value.partial[0]):
+                raise value.error.on_reading()  # once a turn is peeled, a handler can take the `NameError`
+            else:
+                value = value.read()
+        self.stack.append(value)
 
     def _load(self, instruction: Instruction) -> None:
         self._push(self.variables[instruction.argument], instruction.argument)
@@ -300,8 +305,12 @@ class Frame(Controlled):
 
     def _call_with_packs(self, instruction: Instruction) -> None:
         packed, named = self._popped(2)
-        args, keywords = call(tuple, packed), {} if named is NULL else call(dict, named)
-        self.stack.append(call(*self._callee(), *args, **keywords))
+        callee, keywords = self._callee(), {} if named is NULL else call(dict, named)
+        if callee[0] is zip and not keywords and lists.has_unknown_length(packed):
+            self.stack.append(call(followed.transposed, packed))
+        else:
+            args = packed if type(packed) is tuple else iteration.listed(packed)
+            self.stack.append(call(*callee, *args, **keywords))
 
     def _callee(self) -> list[Any]:
         """The function, and perhaps its first argument."""

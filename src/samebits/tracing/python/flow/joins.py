@@ -132,15 +132,21 @@ class Join:
         """As `value`, but a mismatch waits until the variable is read. `lines` say where each path set it."""
         try:
             return self.value(label, values)
-        except MismatchError as error:
-            self.outline.append(label)
-            return _giving(
-                Unjoinable(
-                    error.between(
-                        [line for line, value in zip(lines, values, strict=True) if value is not NULL]
-                    )
-                )
-            )
+        except MismatchError as failure:
+            error = failure
+        pairs = self.each(functools.partial(_as_partial, label), values)
+        flags, inner = ([each if each is ANY else each[at] for each in pairs] for at in (0, 1))
+        if any(each is not ANY for each in inner) and any(each not in (ANY, False) for each in flags):
+            try:
+                value = self.value(label, inner)
+            except MismatchError as failure:
+                error = failure
+            else:
+                is_unset = self.flag(label, [None if each is ANY else each for each in flags])
+                return lambda: Unjoinable(error, (is_unset(), value()))
+        self.outline.append(label)
+        set_at = [line for line, value in zip(lines, values, strict=True) if value is not NULL]
+        return _giving(Unjoinable(error.between(label, set_at)))
 
     def _once(self, build: Build) -> Build:
         def shared() -> Any:
@@ -454,6 +460,17 @@ def _as_optional(value: Any) -> tuple[bool | Node, Any]:
     if is_optional(value := optionals.narrowed(value)):
         return optionals.parts_of(value)
     return (True, ANY) if value is None else (False, value)
+
+
+def _as_partial(label: str, value: Any) -> tuple[bool | Node, Any]:
+    """Whether a variable lacks its real value, and that value."""
+    if type(value) is Unjoinable and value.partial:
+        return value.partial
+    trace, is_unset = current(), value is NULL or value is MISSING
+    if label in trace.hints.placeholders:
+        is_empty = type(value) is list and not (trace.heap.log_in(value) or trace.heap.fill(value))
+        is_unset |= is_empty or is_plain(value)
+    return (True, ANY) if is_unset else (False, value)
 
 
 def _node_of(number: Any, type_: unions.NumberType) -> Node:

@@ -10,7 +10,7 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.introspection.guards import MISSING
-from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ir.types import BOOL, C128, F64, I64, Type
 from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.core import unions
@@ -29,7 +29,7 @@ def joint_types(label: str, given: Sequence[Any]) -> tuple[NumberType, ...]:
     tracers = list(map(lift, given))
     typed = {each.type for each in tracers if each.kind is not WEAK}
     type_ = element_type(np.result_type(*(each.python_type() for each in tracers)))
-    is_converted = typed and typed != {type_} and not (type_ is F64 and len(typed) == 1)
+    is_converted = typed and typed != {type_} and not (type_ in (I64, F64, C128) and len(typed) == 1)
     if is_converted or (len({each.type is BOOL for each in tracers}) > 1 and type_.part.is_float):
         raise mismatch(label, given)
     if type_.is_integer and any(type(each) is int and each != type_.wrap(each) for each in given):
@@ -86,6 +86,9 @@ def mismatch(label: str, given: Sequence[Any]) -> MismatchError:
         return MismatchError(
             label, "is set on one path and not on another", "give it a value before the paths part"
         )
+    if {type(given[0]), type(given[-1])} == {list, Tracer}:
+        fix = "start it as an array, such as np.empty(0), or keep it a list until the end"
+        return MismatchError(label, f"is {one} on one path, and {other} on another", fix)
     if one == other:
         return MismatchError(label, f"is {one} on one path, and an unlike one on another")
     return MismatchError(label, f"is {one} on one path, and {other} on another")

@@ -236,7 +236,7 @@ def join_paths(
 
 
 def _join_operand(join: Join, values: list[Any], graph: Graph, position: int) -> Build:
-    """The jitted function itself may give None on some paths alone."""
+    """The jitted function itself may give None on some paths alone, or values that are unlike."""
     given, is_result = [value for value in values if value is not ANY], position == graph.end
     are_same = all(value is given[0] for value in given)
     if all(type(value) is Raised for value in given) and (len(given) == 1 or not are_same):  # being handled
@@ -257,7 +257,12 @@ def _join_operand(join: Join, values: list[Any], graph: Graph, position: int) ->
         and len(INTERPRETED.get()) == 1
     ):
         return join.after_the_run("the result", values, object)
-    return join.value("the result" if is_result else "this value", values)
+    try:
+        return join.value("the result" if is_result else "this value", values)
+    except MismatchError:
+        if not is_result or [each.f_code for each in INTERPRETED.get()] != [current().entry]:
+            raise
+    return join.after_the_run("the result", values, object)
 
 
 def _is_raised(value: Any) -> bool:

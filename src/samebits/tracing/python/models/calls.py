@@ -16,7 +16,7 @@ from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import WEAK, Tracer
 from samebits.tracing.python import followed
 from samebits.tracing.python.state import optionals
-from samebits.tracing.python.state.values import CONTAINERS, Deferred, is_optional, items_of
+from samebits.tracing.python.state.values import CONTAINERS, Deferred, as_sequence, is_optional, items_of
 
 Model = Callable[..., Any]
 _Model = TypeVar("_Model", bound=Model)
@@ -38,6 +38,8 @@ _KEEPING = {
     **dict.fromkeys(map(id, (list.append, deque.append, next, type.__call__)), 1),
     **dict.fromkeys(map(id, (operator.setitem, getattr, setattr, object.__setattr__)), 2),
 }
+# These take a list as they would a tuple.
+_READING = set(map(id, (len, iter, list, sum, min, max, sorted, any, all, map, zip, enumerate, reversed)))
 
 
 def model(*functions: Any) -> Callable[[_Model], _Model]:
@@ -78,10 +80,13 @@ def caller(*kinds: type) -> Callable[[_Model], _Model]:
 
 def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     if found := _MODELS.get(id(function)):
-        if Deferred in map(type, args) and any(map(is_optional, args)):
-            if id(function) in _ASKING:
-                return _asked(function, args)
-            args = _with_present(function, args)
+        if Deferred in map(type, args):
+            if any(map(is_optional, args)):
+                if id(function) in _ASKING:
+                    return _asked(function, args)
+                args = _with_present(function, args)
+            if id(function) in _READING and (len(args) == 1 or function in (map, zip)):
+                args = tuple(map(as_sequence, args))
         if type(function) is FunctionType:  # functions of C are always known by their identity
             current().heap.fixed(function)
         return found[0](*args, **keywords)

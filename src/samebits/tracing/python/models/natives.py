@@ -32,6 +32,7 @@ from samebits.tracing.python.state.values import (
     CONTAINERS,
     Deferred,
     holds_traced,
+    is_list_as_tuple,
     is_optional,
     is_plain,
     items_of,
@@ -229,6 +230,9 @@ def _answers_in_python(kind: type) -> bool:
 def not_known(text: Deferred) -> Error:
     if is_labelled(text.kind):
         return refusal(f"this cannot take a `{text.kind.__name__}` of traced values", "pass its `.values`")
+    if is_list_as_tuple(text):
+        why = "this needs each item of a tuple, but only a run can tell how many that has"
+        return refusal(why, "make it an array with np.array, or take its items by an index or a loop")
     why = f"Python needs this {text.kind.__name__} here, but it is not known until the function runs"
     return refusal(why, "only join it to other text, print it, store it or return it")
 

@@ -20,6 +20,7 @@ from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, model, model_each, model_named
 from samebits.tracing.python.models.foreign import libraries
 from samebits.tracing.python.models.stdlib import attributes, output
+from samebits.tracing.python.state.values import as_sequence
 from samebits.tracing.rules.arrays import creation
 
 
@@ -55,6 +56,7 @@ def _polynomial(function: Any, polynomial: Any, x: Any) -> Any:
 
 def _converting(function: Any, value: Any, /, *args: Any, **options: Any) -> Any:
     """`np.asarray` and the like, which take any object that can give an array."""
+    value = as_sequence(value)
     if not isinstance(value, ArrayLike | np.generic) and not is_array(value):
         if (method := attributes.method(value, "__array__")) is not MISSING:
             value = call(method)

@@ -66,6 +66,7 @@ class Adoption:
         self._adopted: dict[int, tuple[Any, Source]] = {}  # by the id of the original
         self._outer: dict[int, Outer] = {}  # by the id of what the traced code sees
         self._mirrors: dict[int, Mirror] = {}
+        self._compared: dict[int, Source] = {}  # by the id of the original
         self._numbers: list[tuple[str, Any, Callable[[], Any]]] = []  # fixed ones, and how to read each again
 
     def outer(self, value: Any) -> Outer | None:
@@ -177,6 +178,11 @@ class Adoption:
             if (now := read()) is not value and (_may_change(now) or type(now) is Tracer)
         }
 
+    def note_compared(self, source: Source) -> None:
+        """The trace depends on which of these are one object, but not on which objects they are."""
+        if (first := self._compared.setdefault(id(source.value), source)) is not source:
+            self.guards.require_same(source, first)
+
     def guard_aliases(self, *, of_arrays: bool, of_containers: bool) -> None:
         """Objects that were two must stay two, since the trace did not pass a write from one to the other."""
         by_type: dict[type, list[Source]] = {}
@@ -186,7 +192,7 @@ class Adoption:
             )
             if matters and not isinstance(made, tuple):
                 by_type.setdefault(type(source.value), []).append(source)
-        for sources in by_type.values():
+        for sources in (*by_type.values(), list(self._compared.values())):
             if len(sources) > 1 and not all(map(self.guards.is_constant, sources)):
                 self.guards.require_distinct(sources)
 

@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.errors import LaunchError
 from samebits.introspection.origins import is_built_in
+from samebits.tape.ir.faults import Complaint
+from samebits.tape.ir.nodes import Node
 from samebits.tracing.core.refusals import MismatchError
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, Tracer
@@ -46,10 +49,23 @@ class Contents(NamedTuple):
 
 
 class Unjoinable:
-    """What a variable holds if its paths disagree. That is an error only if it is read."""
+    """What a variable holds if its paths disagree. That is an error only if it is read.
 
-    def __init__(self, error: MismatchError) -> None:
-        self.error = error
+    If some paths left it unset, or with a mere placeholder, `partial` has their flag and the others' value.
+    Reading it is then an error only in a run that took one of those.
+    """
+
+    def __init__(self, error: MismatchError, partial: tuple[Node, Any] | None = None) -> None:
+        self.error, self.partial = error, partial
+
+    def read(self) -> Any:
+        if self.partial is None:
+            raise self.error.on_reading()
+        trace, (is_unset, value) = current(), self.partial
+        trace.step()
+        why = f"{self.error.why}, and this run reads it before it has its real value"
+        trace.b.check(is_unset, trace.b.op("not", is_unset), Complaint(LaunchError, why, self.error.fix))
+        return value
 
 
 def none_or(is_none: Any, value: Any) -> Any:
@@ -59,6 +75,16 @@ def none_or(is_none: Any, value: Any) -> Any:
 def is_optional(value: object) -> bool:
     """Whether it is None on some paths: see `optionals.py`."""
     return type(value) is Deferred and value.function is none_or
+
+
+def is_list_as_tuple(value: object) -> bool:
+    """Whether it is a tuple whose length only a run can tell. Its one argument is a list with its items."""
+    return type(value) is Deferred and value.function is tuple
+
+
+def as_sequence(value: Any) -> Any:
+    """For a use that takes a list as it would a tuple."""
+    return value.args[0] if is_list_as_tuple(value) else value
 
 
 def may_be_none(optional: Deferred) -> MismatchError:

@@ -21,7 +21,14 @@ from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.models.natives import expose, hashable
 from samebits.tracing.python.models.stdlib import attributes, iteration, keys, lists, stacking, text
-from samebits.tracing.python.state.values import CONTAINERS, holds_traced, items_of, type_of
+from samebits.tracing.python.state.values import (
+    CONTAINERS,
+    Deferred,
+    holds_traced,
+    is_list_as_tuple,
+    items_of,
+    type_of,
+)
 
 KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict
 
@@ -41,6 +48,8 @@ _POSITIONAL = frozenset(
 
 def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> Any:
     heap, name = current().heap, descriptor.__name__
+    if is_list_as_tuple(container):
+        raise natives.not_known(container)
     if not isinstance(container, descriptor.__objclass__):
         raise Raised(
             TypeError(f"`{descriptor.__qualname__}` does not apply to a {type_of(container).__name__!r}")
@@ -152,7 +161,15 @@ model(frozenset)(
 
 
 model(list.append)(logs.append)
-model(tuple)(lambda iterable=(): iterable if type(iterable) is tuple else tuple(iteration.listed(iterable)))
+
+
+@model(tuple)
+def _tuple(iterable: Any = ()) -> Any:
+    if type(iterable) is tuple or is_list_as_tuple(iterable):
+        return iterable
+    if lists.has_unknown_length(iterable):
+        return Deferred(tuple, tuple, _list(iterable))
+    return tuple(iteration.listed(iterable))
 
 
 @model(list)

@@ -25,13 +25,13 @@ from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.models import natives, unions
 from samebits.tracing.python.models.calls import call, either, model, model_each
 from samebits.tracing.python.models.stdlib import attributes, lists
-from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, is_plain, type_of
+from samebits.tracing.python.state.values import ANY, Unjoinable, as_sequence, holds_traced, is_plain, type_of
 from samebits.tracing.rules.arrays.taking import Flat
 
 
 @model(iter)
 def iterator_of(value: Any, *sentinel: Any) -> Any:
-    heap = current().heap
+    heap, value = current().heap, as_sequence(value)
     if sentinel:
         return heap.born(itertools.takewhile(lambda item: not _equal(item, *sentinel), _calls(value)))
     if isinstance(value, ArrayLike) and not value.ndim:

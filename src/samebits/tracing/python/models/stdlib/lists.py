@@ -119,6 +119,15 @@ def _size(items: Any) -> int:
     return _known_count(items) + (log.size if (log := current().heap.log_in(items)) else 0)
 
 
+def has_unknown_length(value: Any) -> bool:
+    """Whether it is a list or a deque whose length depends on data, or on a loop too long to unroll."""
+    log = current().heap.log_in(value) if type(value) in (list, deque) else None
+    if not log:
+        return False
+    nodes = list(symbolic.nodes_in([log.length]))
+    return is_left_to_the_run(nodes) if nodes else log.length > MOST_LISTED
+
+
 def _length(items: Any) -> Any:
     heap = current().heap
     if isinstance(items, list) and (lengths := heap.length(items)):

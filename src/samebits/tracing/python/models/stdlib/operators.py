@@ -33,8 +33,10 @@ from samebits.tracing.python.state.labels import traced
 from samebits.tracing.python.state.values import (
     CONTAINERS,
     Deferred,
+    as_sequence,
     holds_traced,
     is_choice,
+    is_list_as_tuple,
     is_plain,
     number_of_choice,
     type_of,
@@ -248,6 +250,7 @@ def _is(one: Any, other: Any) -> Any:
             one is not other
             and type(one) is type(other) is Tracer
             and (links := one.storage.links + other.storage.links)
+            and not (_is_apart(one, other) or _is_apart(other, one))
         ):
             raise unknown(links[0].flag or one.node)
     if Deferred in (type(one), type(other)):
@@ -269,6 +272,12 @@ def _is(one: Any, other: Any) -> Any:
         return False
     heap.guards.require_same(first, second)
     return first.value is second.value
+
+
+def _is_apart(new: Tracer, other: Tracer) -> bool:
+    """Whether the trace made it, and no join or table may have given it the other's name."""
+    is_linked = new.storage.links or any(link.storage is new.storage for link in other.storage.links)
+    return not is_linked and not current().heap.outer(new)
 
 
 def _may_be_either(one: Any, other: Any) -> bool:
@@ -347,6 +356,9 @@ def _getitem(container: Any, key: Any) -> Any:
         return natives.ours(operator.getitem, container, unions.as_index(labelled.plain(key)))
     if isinstance(container, type) and attributes.method(container, "__getitem__") is MISSING:
         return natives.run(operator.getitem, container, key)  # as in an annotation
+    if is_list_as_tuple(container):
+        found = _getitem(as_sequence(container), key)
+        return call(tuple, found) if type(key) is slice else found
     return call(attributes.required_method(container, "__getitem__"), key)
 
 

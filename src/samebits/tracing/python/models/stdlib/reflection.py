@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import abc
 import collections
+import copy
 import copyreg
 import dataclasses
 import functools
@@ -19,15 +20,17 @@ import numpy as np
 
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import package_of
+from samebits.source import INTERPRETED
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike
+from samebits.tracing.python.flow.numbers import is_number
 from samebits.tracing.python.models import natives, unions
 from samebits.tracing.python.models.calls import call, caller, model, model_each, model_named
 from samebits.tracing.python.models.foreign import libraries
 from samebits.tracing.python.models.stdlib import attributes, text
 from samebits.tracing.python.state import exceptions
-from samebits.tracing.python.state.values import Deferred, type_of
+from samebits.tracing.python.state.values import Deferred, is_plain, type_of
 
 
 @model(type)
@@ -76,9 +79,12 @@ model_named("json.loads", "json.dumps")(natives.pure)
 @model(id)
 def _id(value: Any) -> int:
     heap = current().heap
-    if (source := heap.source_of(value)) is None:
+    is_for_memo = INTERPRETED.get()[-1].f_globals is vars(copy)  # which only tells objects apart
+    if (is_for_memo and (is_plain(value) or is_number(value))) or (source := heap.source_of(value)) is None:
         return id(value)
-    if not heap.guards.is_constant(source):
+    if is_for_memo:
+        heap.note_compared(source)
+    elif not heap.guards.is_constant(source):
         heap.guards.require_equal(heap.guards.read(id, source))
     return id(source.value)
 
