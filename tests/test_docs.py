@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import samebits as sb
+from samebits.testing.conform.sections import GOLDEN
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -60,3 +63,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_manual_shows_the_certificate_that_users_compare_with():
+    text = (ROOT / "docs" / "verifying.md").read_text(encoding="utf-8")
+    shown = re.findall(r"(?m)^(\w+) +\d+ trials  (\w+)  ok$", text)
+    assert shown == [(section, digest[:16]) for section, digest in GOLDEN.items()]
+    assert f"Certificate: {sb.fingerprint(GOLDEN)}\n" in text
+    assert [section for section in GOLDEN if f"| `{section}` |" not in text] == []
