@@ -7,6 +7,7 @@ import json
 import math
 import sys
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -188,6 +189,21 @@ def fixpoint(make):
         cut = sb.fixpoint(nearer, start, args=(walls,), max_iterations=4)
     assert whole.converged and whole.passes > 20 and caught[0].category is sb.ConvergenceWarning
     return [start, *((r.state, r.passes, r.converged) for r in (whole, cut))]
+
+
+@dataclass
+class Faces:
+    leak: np.ndarray
+
+
+@sb.func
+def seep(i, level, faces):
+    return max(level[i], level[max(i - 1, 0)] * faces.leak[i])
+
+
+@case
+def fixpoint_with_a_longer_array_in_a_dataclass(make):
+    return sb.fixpoint(seep, make(wild(7)), args=[Faces(make(np.full(12, 0.5, np.float32)))]).state
 
 
 def restart(make, path):

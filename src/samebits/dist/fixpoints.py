@@ -17,7 +17,7 @@ from samebits.source import caller_origin, caller_span
 
 
 def fixpoint(step: Any, start: Any, args: Any, max_iterations: Any, tol: Any, device: Any) -> Fixpoint:
-    team = align(distributed_in((start, tuple(args) if isinstance(args, list) else args)))
+    team = align(distributed_in((start, args)))
     with team.together("sb.fixpoint") as intent:
         if not isinstance(start, DistributedArray):
             why = "sb.fixpoint: `args` has a distributed array, but `start` is not one"
@@ -31,7 +31,7 @@ def fixpoint(step: Any, start: Any, args: Any, max_iterations: Any, tol: Any, de
     current, following = start.copy(), start._zeros_like(None, None)
     origin, passes, converged = caller_origin(), 0, False
     while passes < limit and not converged:
-        given = (step, test, current, following, tuple(args), tolerance, changed)
+        given = (step, test, current, following, args, tolerance, changed)
         bound = kernels.fixpoint._parameters.bind(given, {})
         writable, current._window = current._window, _read_only(current._window)
         launch(kernels.fixpoint, bound, (start.shape, None, None, chosen), origin, ("changed",))

@@ -21,6 +21,7 @@ from samebits.introspection import trees
 from samebits.ir.types import I64, U64
 from samebits.ops.calls import Call
 from samebits.runtime import copying
+from samebits.runtime.arguments import opened
 from samebits.runtime.array import is_array
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.distributed import first_distributed
@@ -87,9 +88,9 @@ def fixpoint(
     >>> print(roots.state, roots.converged)
     [0 0 0 0 4 4] True
     """
-    if (
-        distributed := first_distributed((start, *(args if isinstance(args, list) else (args,))))
-    ) is not None:
+    if isinstance(args, tuple | list):  # the arrays in a record have a say in the device and the split too
+        args = opened(tuple(args))
+    if (distributed := first_distributed((start, args))) is not None:
         return cast(Fixpoint, distributed._fixpoint(step, start, args, max_iterations, tol, device))
     leaves = trees.leaves(
         args, lambda part: dict(enumerate(part)) if isinstance(part, tuple | list) else None
@@ -109,7 +110,7 @@ def fixpoint(
         pair, outcome = call.scratch((2, *first.shape), first.dtype), call.scratch(2, np.int64)
         read_only = pair.view()
         read_only.flags.writeable = False
-        given = (step, test, first, read_only, pair, tuple(args), limit, tolerance, state, outcome)
+        given = (step, test, first, read_only, pair, args, limit, tolerance, state, outcome)
         call.launch(kernels.fixpoint, *given, threads=first.shape)
     suggests_tol = tol is None and first.dtype.kind in "fVc"
     if recorder := RECORDER.get():
