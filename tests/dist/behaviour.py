@@ -145,6 +145,7 @@ def check_refusals():
     assert "no axis" in failure(sb.LaunchError, distributed, np.zeros(()))
     for operate in (lambda u: u == u, lambda u: u**2, abs, np.sum):
         assert "no indexing, operators" in failure(sb.LaunchError, operate, sb.dist.zeros(3))
+    assert "cannot have a structured dtype" in failure(sb.LaunchError, distributed, np.zeros(3, "f4,i4"))
     assert "rank 0 has None" in failure(sb.LaunchError, sb.dist.distribute, None)
     with sb.record():
         assert "cannot record" in failure(sb.LaunchError, rolled.launch, u, u, threads=8)

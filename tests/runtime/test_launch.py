@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -192,7 +193,6 @@ READ_ONLY = np.frombuffer(bytes(32))
         ((X.astype(X.dtype.newbyteorder()), X), {}, "argument `x` is byte-swapped"),
         ((np.ma.array(X), X), {}, "argument `x` is a masked array"),
         ((X.astype(object), X), {}, "argument `x` has dtype object"),
-        ((X.astype(object), X), {}, "argument `x` has dtype object"),
         ((X, READ_ONLY), {}, "kernel `scale` writes to `out`, which is read-only"),
         ((X, np.broadcast_arrays(np.zeros(1), X)[0]), {}, "writes to `out`, which is a broadcast view"),
         ((X, X), {"threads": None}, "a launch needs `threads=` or `groups=`"),
@@ -331,3 +331,8 @@ def test_source_is_the_code_that_runs(monkeypatch):
             with pytest.raises(InterruptedError):
                 call(*arguments, threads=threads)
     assert modules[:2] == modules[2:] and modules[0] != modules[1]
+
+
+def test_an_8_bit_float_is_not_taken_for_a_structured_dtype():
+    with pytest.raises(sb.LaunchError, match=r"fix: convert it with `\.astype`"):
+        scale.launch(X.astype(ml_dtypes.float8_e4m3fn), X, threads=1)

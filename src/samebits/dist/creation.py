@@ -74,7 +74,7 @@ def allocate(
     team: Team, name: str, shape: Any, dtype: Any, halo: Any, periodic: Any, device: DeviceLike
 ) -> DistributedArray:
     with team.together(name) as intent:
-        shape, dtype = checked_shape(shape), checked_dtype(dtype)
+        shape, dtype = checked_shape(shape), _checked_dtype(dtype)
         if not shape:
             why = "a 0-d array has no axis to split"
             raise LaunchError(why, caller_span(), "pass it to kernels as it is, on every rank")
@@ -88,3 +88,10 @@ def allocate(
         array = DistributedArray(team, layout, shape[1:], dtype, team.placement.choose(device, {}))
         intent.text += f" of {describe(array)} with halo={halo}, periodic={periodic}"
     return array
+
+
+def _checked_dtype(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, list) or getattr(dtype, "names", None):
+        fix = "distribute each field, and pass them to kernels in a dataclass or a named tuple"
+        raise LaunchError("a distributed array cannot have a structured dtype", caller_span(), fix)
+    return checked_dtype(dtype)
