@@ -58,6 +58,14 @@ def heat(u: np.ndarray, dt: float) -> None:
     u[1:-1] += dt * u[2:]
 
 
+@sb.custom_vjp(nondiff_argnums=(0,))
+def clipped(limit: float, x: np.ndarray) -> np.ndarray:
+    return x
+
+
+clipped.defvjp(lambda limit, x: (x, None), lambda limit, saved, g: (np.clip(g, -limit, limit),))
+
+
 def main() -> None:
     x = sb.zeros(1024, sb.f32)
     out = sb.asarray(np.zeros(4), device="cpu")

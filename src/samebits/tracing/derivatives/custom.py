@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, overload
 
 from samebits.introspection import trees
 from samebits.source import counted
@@ -125,6 +125,10 @@ def _closure_of(tape: Tape) -> list[Node]:
     return [node for node in tape.captured if node in useful and is_inexact(node.type)]
 
 
+@overload
+def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomVjp: ...
+@overload
+def custom_vjp(*, nondiff_argnums: Sequence[int] = ()) -> Callable[[Callable[..., Any]], CustomVjp]: ...
 def custom_vjp(f: Any = None, nondiff_argnums: Sequence[int] = ()) -> Any:
     """Make `f` a function whose derivative you state, by calling `f.defvjp(fwd, bwd)`.
 
