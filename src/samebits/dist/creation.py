@@ -51,6 +51,7 @@ def distribute(
     with team.together("distribute"):
         if array is None and team.rank == 0:
             raise LaunchError("rank 0 has None to distribute", caller_span(), "pass the array on rank 0")
+        _refuse_fields(getattr(array, "dtype", None))
         given = None if array is None else view_of(array, "the array")
         if given is not None and team.rank == 0:
             place, given = place_of(array, given), np.asarray(copying.to_host(given), order="C")
@@ -74,7 +75,8 @@ def allocate(
     team: Team, name: str, shape: Any, dtype: Any, halo: Any, periodic: Any, device: DeviceLike
 ) -> DistributedArray:
     with team.together(name) as intent:
-        shape, dtype = checked_shape(shape), _checked_dtype(dtype)
+        _refuse_fields(dtype)
+        shape, dtype = checked_shape(shape), checked_dtype(dtype)
         if not shape:
             why = "a 0-d array has no axis to split"
             raise LaunchError(why, caller_span(), "pass it to kernels as it is, on every rank")
@@ -90,8 +92,7 @@ def allocate(
     return array
 
 
-def _checked_dtype(dtype: Any) -> np.dtype[Any]:
+def _refuse_fields(dtype: Any) -> None:
     if isinstance(dtype, list) or getattr(dtype, "names", None):
         fix = "distribute each field, and pass them to kernels in a dataclass or a named tuple"
         raise LaunchError("a distributed array cannot have a structured dtype", caller_span(), fix)
-    return checked_dtype(dtype)
