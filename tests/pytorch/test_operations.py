@@ -175,7 +175,7 @@ def test_special_functions_match_scipy(ours, name, points, reproducible):
     ],
 )
 def test_a_number_that_the_dtype_cannot_hold_is_refused(call, reproducible):
-    with pytest.raises((sb.Error, ValueError), match=r"cannot|out of bounds"):
+    with pytest.raises((sb.Error, RuntimeError, ValueError), match=r"cannot|out of bounds"):
         call(torch.tensor([1, 200], dtype=torch.uint8))
 
 

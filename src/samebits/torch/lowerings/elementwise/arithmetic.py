@@ -172,15 +172,16 @@ def power(x: Tensor | Scalar, exponent: Tensor) -> Tensor:
 
 @lowers(aten.ldexp.Tensor)
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    is_whole = exponent.type.is_integer
     x, exponent = as_floats(x, exponent)
-    if x.type.is_complex:
+    if x.type.is_complex or not is_whole:
         return x * np.exp2(exponent)
     # The whole power may overflow. Three normal factors reach from the least number to the greatest.
     least, most = _normal_exponents(x)
-    exponent = np.where(np.isfinite(exponent), np.clip(exponent, 3 * least, 3 * most), exponent)
-    first = np.clip(np.trunc(exponent), least, most)
-    second = np.clip(np.trunc(exponent) - first, least, most)
-    return x * np.exp2(exponent - first - second) * np.exp2(second) * np.exp2(first)
+    first = np.clip(exponent, least, most)
+    second = np.clip(exponent - first, least, most)
+    third = np.clip(exponent - first - second, least, most)
+    return x * np.exp2(third) * np.exp2(second) * np.exp2(first)
 
 
 def _normal_exponents(x: Tensor) -> tuple[int, int]:
