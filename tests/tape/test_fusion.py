@@ -369,6 +369,16 @@ def test_a_loop_over_the_elements_of_a_large_array_is_one_kernel(device):
     assert planned(insertion_sort, device, uniform(40), plain=np.ndarray.sort).kernels <= 3
 
 
+@pytest.mark.parametrize("side", [5, 11])
+def test_small_matrices_along_each_axis_rearrange_nothing(side):
+    def gradient(u, d):
+        along = np.einsum("il,eljk->eijk", d, u) * np.einsum("jl,eilk->eijk", d, u)
+        return along + np.tensordot(u, d, (2, 1))
+
+    u, d = (np.rint(8 * each) for each in (uniform(40, side, side, side), uniform(side, side)))
+    assert planned(gradient, "cpu", u, d).temporary_bytes < u.nbytes
+
+
 def test_a_matrix_that_only_a_vector_multiplies_is_not_stored():
     def filtered(image, weights):
         return np.einsum("ijab,ab->ij", np.lib.stride_tricks.sliding_window_view(image, (3, 3)), weights)

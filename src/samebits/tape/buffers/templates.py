@@ -31,6 +31,8 @@ from samebits.tape.ir.nodes import Shape
 
 _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
 _SHORT_ROW = 8
+_LINE = 64  # bytes
+_LEAST_GATHERS, _WORK_OF_A_GATHER = 16, 3  # in a short row; and in simple operations
 _VECTOR_BYTES = 16  # of a GPU's widest access
 # A tile for an access that transposes, and the shortest row that needs one.
 _CPU_TILE, _LEAST_CROSSED_ROW = (16, 64), 256
@@ -137,6 +139,8 @@ class TemplateWriter:
         axes = self._merged(order)
         if is_free and len(axes) > 1:
             longest = max(reversed(axes), key=lambda run: min(self._extent(run), _SHORT_ROW))
+            if is_simd and walk is Traversal.ANY_ORDER and self._is_better_in_order(axes[-1], longest):
+                longest = axes[-1]
             longest = chosen(self._name("last axis"), longest, axes.__contains__)
             axes.sort(key=longest.__eq__)
         if walk is Traversal.ONE_THREAD:
@@ -151,6 +155,17 @@ class TemplateWriter:
             height = chosen(self._name("height"), min(self._extent(across), height))
             return self._use(numbers, axes, measured, tile=(height, width))
         return self._use(numbers, axes, measured)
+
+    def _is_better_in_order(self, short: list[int], long: list[int]) -> bool:
+        """Whether a CPU should walk short rows without lanes, as for a stack of small matrices.
+
+        Lanes along the long axis would gather, and would cross all the memory for each place in a matrix.
+        """
+        accesses = (step for step in self._steps if step.kind in (TermKind.LOAD, TermKind.STORE))
+        forms = [(self._steps[step.args[0]].data, step.type.size) for step in accesses]
+        gathers = sum(isinstance(x, _Form) and abs(x.along[long[-1]]) * size >= _LINE for x, size in forms)
+        work = sum(work_of_step(step, self._steps) for step in self._steps if step.kind is TermKind.APPLY)
+        return self._extent(short) * gathers >= _LEAST_GATHERS and work <= _WORK_OF_A_GATHER * gathers
 
     def _across(self, axes: list[list[int]], is_simd: bool) -> list[int] | None:
         """An axis whose neighbouring threads use the same cache lines, of which a row would use too many."""

@@ -15,6 +15,7 @@ from samebits.tape.ir.primitive import Ends
 CPU_LANES = 16
 _LONGEST_PAIRING = 512
 _LEAST_REUSE = 4
+_SMALL_MATRIX = 1024  # bytes
 _UNCACHED = 1 << 17  # elements
 _ROWS_PER_WORKER = 4
 _LEAST_IN_ROWS, _LONGEST_CACHED_ROW = 1 << 15, 1 << 18  # elements, on a CPU
@@ -63,7 +64,7 @@ class Options(NamedTuple):
             if is_short or not (node.type.is_float or node.type.is_integer):
                 return True
             if self.is_simd:
-                return node.size == 1 or node.size * length <= 4096
+                return node.size == 1 or node.size * length <= 4096 or _is_short_contraction(node)
         if length <= MOST_UNROLLED:
             return isinstance(node, nodes.Reduce) or node.size <= 4096
         is_many = node.size >= (CPU_LANES if self.is_simd else self.capabilities.saturating_threads // 2)
@@ -77,6 +78,20 @@ class Options(NamedTuple):
             return True
         is_wide = max(node.shape, default=0) >= CPU_LANES // 2
         return is_wide and length <= _LONGEST_PAIRING and pairs_up(node.operands[0])
+
+
+def _is_short_contraction(product: Node) -> bool:
+    """Whether it applies a small matrix along one axis of an array, which tiles would have to rearrange."""
+    small, large = sorted(product.operands, key=lambda operand: operand.size)
+    is_small = max(small.shape) <= MOST_UNROLLED and small.size * small.type.size <= _SMALL_MATRIX
+    return is_small and len(small.shape) == 2 and is_shuffled(large)
+
+
+def is_shuffled(operand: Node) -> bool:
+    """Whether it is a matrix only after its axes have been permuted and merged, as `einsum` makes them."""
+    source = operand.operands[0] if isinstance(operand, nodes.Reshape) and len(operand.shape) == 2 else None
+    walked = [axis.along for axis in source.window if axis.step] if isinstance(source, nodes.View) else []
+    return walked != sorted(walked)
 
 
 def kind_of(node: Node) -> Hashable:

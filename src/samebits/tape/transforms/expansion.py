@@ -26,7 +26,7 @@ from samebits.tape.ir.nodes import LEAVES, Compound, Node, Parameter, Shape, Tap
 from samebits.tape.ir.rewriting import Copier, inputs_like
 from samebits.tape.primitives.folds import Search
 from samebits.tape.transforms.batching import as_loop
-from samebits.tape.transforms.products import tiled_product
+from samebits.tape.transforms.products import tiled_product, unmerged_product
 from samebits.tape.transforms.store_forwarding import StoreForwarding, skip_overwritten
 
 _MOST_STORES_IN_ORDER = 16  # by one thread, where threads are cheaper than turns
@@ -75,13 +75,16 @@ class _Expander(Copier):
         if isinstance(node, nodes.Apply | nodes.Reduce):
             operands = list(map(self._forwarding.selected, operands))
         copy = super().simple(node, operands)
-        if isinstance(copy, nodes.MatMul) and self._needs_tiles(node, copy):
+        is_product = isinstance(node, nodes.MatMul) and isinstance(copy, nodes.MatMul)
+        if is_product and self._needs_tiles(node, copy):
             return tiled_product(self.b, operands[0], operands[1], self._options)
         if isinstance(copy, nodes.Reduce) and copy.op.startswith("arg"):
             if chosen("search", not self._options.folds_in_thread(copy)):
                 return self._search(copy)
         if not self._options.fused:
             return copy
+        if is_product and self._options.is_simd:
+            copy = unmerged_product(self.b, *copy.operands) or copy
         if isinstance(copy, nodes.Reduce) and self._options.is_simd:
             return self._in_blocks(copy)
         return self._forwarding.forwarded(copy)

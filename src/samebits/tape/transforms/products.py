@@ -1,10 +1,10 @@
-"""Choose the primitive, and the form of its operands, for a `MatMul` that is large enough for tiles."""
+"""Choose the form of a `MatMul`'s operands, and its primitive if it is large enough for tiles."""
 
 from __future__ import annotations
 
 from samebits.ir.types import I32, I64, Type
-from samebits.precedents import chosen
-from samebits.tape.fusion.options import Options
+from samebits.precedents import chosen, wanted
+from samebits.tape.fusion.options import Options, is_shuffled
 from samebits.tape.ir import nodes
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node
@@ -36,6 +36,25 @@ def tiled_product(b: Builder, left: Node, right: Node, options: Options) -> Node
         if chosen("tall", bool(product.ends(options.capabilities, tall.form, matrix.form))):
             return b.reshape(b.primitive(product, tall, matrix)[0], shape)
     return b.primitive(product, left, right)[0]
+
+
+def unmerged_product(b: Builder, left: Node, right: Node) -> Node | None:
+    """For threads that each compute an element: a shuffled operand keeps its axes, as a batch.
+
+    Then their indices need no division, and they can walk the axes in the order of memory.
+    """
+    (rows, length), columns = left.shape[-2:], right.shape[-1]
+    if len(left.shape) != 2 or len(right.shape) != 2:
+        return None
+    is_right = is_shuffled(right) and right.operands[0].shape[0] == length
+    if wanted("unmerged columns", right.size >= left.size, is_valid=is_right):
+        *batch, last = range(1, len(right.operands[0].shape))
+        product = b.matmul(left, b.transpose(right.operands[0], (*batch, 0, last)))
+        return b.reshape(b.transpose(product, (last - 1, *range(last - 1), last)), (rows, columns))
+    is_left = is_shuffled(left) and left.operands[0].shape[-1] == length
+    if wanted("unmerged rows", left.size >= right.size, is_valid=is_left):
+        return b.reshape(b.matmul(left.operands[0], right), (rows, columns))
+    return None
 
 
 def _before_widening(b: Builder, x: Node) -> Node:
