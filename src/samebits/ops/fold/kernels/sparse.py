@@ -12,6 +12,7 @@ from samebits.ops.fold.kernels.tiles import after_stack
 
 _BAD_COLUMN = "a column index is out of range; fix: call `.check_format()` on the matrix"
 _MOST_BLOCKS = 16  # of a row that a few lanes share
+_LEAST_PADDED = 24  # terms of a row, beside which a few idle ones cost less than mispredicted branches
 
 
 @sb.func
@@ -92,12 +93,15 @@ def multiply_rows_in_turn(fold: sb.Const, alone: sb.Const, operands, offsets, ou
 def _row_total(fold, alone, stack, operands, line, start, length):
     if not fold.by_tree:
         return thread_total(fold, operands, line, start, length)
-    total = _few_total(fold, operands, line, start + (length & -8), length & 7, 0, 8)
+    for block in range(length >> 4):
+        alone.push(fold, stack, block, 0, _run_total(fold, operands, line, start + 16 * block, 16))
+    if not line and length >= _LEAST_PADDED:
+        total = _padded_total(fold, operands, line, start + (length & -8), start + length, 7)
+    else:
+        total = _few_total(fold, operands, line, start + (length & -8), length & 7, 0, 8)
     if length & 8:
         total = fold.combine(_run_total(fold, operands, line, start + (length & -16), 8), total)
     if length >= 16:
-        for block in range(length >> 4):
-            alone.push(fold, stack, block, 0, _run_total(fold, operands, line, start + 16 * block, 16))
         (total,) = after_stack(fold, stack, length >> 4, (total,))
     return total if length else fold.empty
 
@@ -109,6 +113,18 @@ def _run_total(fold, operands, line, first, count: sb.Const):
     half = 1 << 63 - sb.clz(count - 1)
     left = _run_total(fold, operands, line, first, half)
     return fold.combine(left, _run_total(fold, operands, line, first + half, count - half))
+
+
+@sb.func
+def _padded_total(fold, operands, line, first, stop, count: sb.Const):
+    """Of the terms before `stop`, with no branch. The last of those is read again in place of each other."""
+    if count == 1:
+        position = min(first, stop - 1)
+        term = fold.term(operands, (*line, position), position)
+        return term if first < stop else fold.neutral
+    half = 1 << 63 - sb.clz(count - 1)
+    left = _padded_total(fold, operands, line, first, stop, half)
+    return fold.combine(left, _padded_total(fold, operands, line, first + half, stop, count - half))
 
 
 @sb.func
