@@ -64,6 +64,8 @@ REFUSED = [
     ("x[0] = 1j // 2", "no meaning for complex"),
     ("x[0] = abs(sb.group_reduce(1j, 'max'))", "not combine them by 'max'"),
     ("x[1::0] = 0", "step cannot be zero"),
+    ("v = x[..., 0]; v += 1", "is a 0-D array"),
+    ("x[0] = x[..., 1] if n else 0.0", "between a 0-D array of f32 and a float"),
     ("v = m[..., 0, ...]", "only one `...`"),
     ("while n: pass  #\nelse: pass", "`else` after a loop"),
     ("x.shape = 1", "cannot assign to an attribute"),

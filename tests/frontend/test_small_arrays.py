@@ -57,6 +57,7 @@ WHOLE_ROWS = [
     "m[i] = m[i].T",
     "m[i] += m[i].T",
     "m[i] @= m[0]",
+    "t = x[i][..., 0]; x[i] = 4; v = y[i] * 2; u = v[..., 1]; v += t; out[i, 0] = t, u, t * u; u[...] = 1",
     "out[i] = x[i]",
     "out[i] = 7; a[i:] = 1; a[:i] = 2; out[i, :, 1] = 3",
     "out[i, :3] = m[i] @ m[0] - np.eye(3) * np.trace(m[i])",

@@ -302,7 +302,7 @@ class Expressions:
         if isinstance(owner, ArrayValue | Structured):
             index = self.index(node.slice)
             gathered = isinstance(owner, ArrayValue) and pull_arrays.gathered(emit, owner, index)
-            return gathered or indexing.fetch(emit, indexing.locate(emit, owner, index))
+            return gathered or indexing.read(emit, owner, index)
         if isinstance(owner, Static) and isinstance(owner.object, _JOINERS):
             return emit.call_numpy(getitem, [owner, self.index(node.slice)], {})
         if isinstance(node.slice, ast.Slice):

@@ -34,6 +34,7 @@ from samebits.frontend.semantics.values import (
     Tuple,
     describe,
     integer,
+    is_0d,
 )
 from samebits.ir.nodes import Const, Label, Value
 from samebits.ir.types import F32, I64
@@ -148,7 +149,7 @@ class Statements(Expressions):
         emit = self.emit
         if isinstance(node.target, ast.Name):
             old = self.evaluate(node.target)
-            if isinstance(old, ArrayValue) and not old.ndim:
+            if is_0d(old):
                 why = f"`{node.target.id}` is a 0-D array, and this would leave its element as it was"
                 raise emit.error(why, f"update `{node.target.id}[()]`, or a variable that is read from that")
             return self._bind(node.target, self.combine(old, node.op, node.value, in_place=True))

@@ -10,7 +10,7 @@ from samebits.errors import CompileError
 from samebits.frontend.semantics.arrays import copies
 from samebits.frontend.semantics.arrays.small_arrays import describe_with_shape
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.joins import Path, mark_read, merge
+from samebits.frontend.semantics.joins import READ_0D, Path, mark_read, merge
 from samebits.frontend.semantics.values import (
     Compound,
     ScalarKind,
@@ -18,6 +18,7 @@ from samebits.frontend.semantics.values import (
     Thing,
     has_axes,
     held,
+    is_0d,
     is_small,
     promoted,
     promoted_alike,
@@ -114,6 +115,8 @@ class Variables:
             return self._emit.error(why, "end every path with a `return` of as many numbers", notes)
         why = f"what `{name}` is depends on the path taken at run time, and only numbers and small arrays may"
         things = [each.thing for each in self._clashes[name]]
+        if any(map(is_0d, things)):
+            return self._emit.error(why, READ_0D, notes)
         if any(map(is_small, things)):
             fix = "make it an array of one shape on every path, with np.array(...) or np.full(shape, value)"
             error = self._emit.run_time_shape if all(map(has_axes, things)) else self._emit.error

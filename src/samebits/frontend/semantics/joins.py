@@ -22,6 +22,7 @@ from samebits.frontend.semantics.values import (
     Thing,
     boolean,
     buffers_in,
+    is_0d,
     known_integer,
     promoted_alike,
     same_form,
@@ -32,6 +33,8 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Const, Jump, Value
 from samebits.ir.types import F32, I64, U64, Type
 from samebits.source import Span
+
+READ_0D = "read the number in a 0-d array with `[()]`; `v[..., 0]` is such a view, and `v[0]` a number"
 
 
 class Path(NamedTuple):
@@ -230,11 +233,12 @@ def _in_one_form(emit: Emitter, things: Sequence[Thing]) -> list[Thing]:
         if not same_form(first, other):
             both = " and ".join(describe_with_shape(emit, each) for each in (first, other))
             arrays = "different arrays: " if buffers_in(first) and buffers_in(other) else ""
-            raise emit.error(
-                f"a run-time value cannot choose between {arrays}{both}",
+            fix = (
                 "choose between numbers or short rows of one shape, as in `a[i] if c else b[i]`, "
-                "or make the choice with an sb.Const",
+                "or make the choice with an sb.Const"
             )
+            why = f"a run-time value cannot choose between {arrays}{both}"
+            raise emit.error(why, READ_0D if is_0d(first) or is_0d(other) else fix)
     return [first, *others]
 
 

@@ -182,8 +182,9 @@ def as_complex(emit: Emitter, things: Sequence[Thing], role: str) -> list[Comple
 def as_number(emit: Emitter, thing: Thing, role: str) -> Number:
     if isinstance(thing, ScalarValue | ComplexValue):
         return thing
-    if isinstance(thing, ArrayValue) and not thing.ndim and thing.buffer.space is Space.GLOBAL:
-        return load(emit, thing)  # such as a sum that was left on the device
+    if isinstance(thing, ArrayValue) and not thing.ndim:
+        if thing.prefix or thing.buffer.space is Space.GLOBAL:
+            return load(emit, thing)  # such as `v[..., 0]`, or a sum that was left on the device
     fix = "use a number here"
     if is_small(thing):
         fix = "pick an element, reduce it as with `.sum()` or `.any()`, or use NumPy's function of that name"

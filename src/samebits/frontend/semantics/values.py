@@ -468,6 +468,11 @@ def has_axes(thing: Thing) -> TypeGuard[ArrayValue]:
     return isinstance(thing, ArrayValue) and thing.ndim > 0
 
 
+def is_0d(thing: Thing) -> bool:
+    """Whether it is an array with no axes: a view of one element, and not its value."""
+    return isinstance(thing, ArrayValue) and not thing.ndim
+
+
 def is_small(thing: Thing) -> TypeGuard[ArrayValue]:
     """Whether it is an array in registers, or a view of one."""
     return isinstance(thing, ArrayValue) and isinstance(thing.buffer, Registers)

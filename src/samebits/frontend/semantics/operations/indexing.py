@@ -135,6 +135,15 @@ def fetch(emit: Emitter, place: Place) -> Thing:
     return fetch_view(emit, place) if isinstance(place, ArrayValue) else place
 
 
+def read(emit: Emitter, array: ArrayValue | Structured, index: Thing) -> Thing:
+    """As in NumPy, an index with `...` gives a view even of one element."""
+    place = locate(emit, array, index)
+    keys = index.items if isinstance(index, Tuple) else (index,)
+    if isinstance(place, ArrayValue) and any(isinstance(key, Static) and key.object is ... for key in keys):
+        return place
+    return fetch(emit, place)
+
+
 def update(emit: Emitter, place: Masked, symbol: str, thing: Thing) -> None:
     """`a[mask] += thing` as one step, since how many elements the mask picks is known only at run time."""
     emit.call_numpy(_update, [*place, Static(function_of(symbol, in_place=True)), thing], {})
