@@ -52,8 +52,8 @@ def test_vulkan_agrees_with_the_reference(worker, vulkan):
     assert not failures(worker, range(10), vulkan)
 
 
-def test_a_kernel_that_nvidias_vulkan_driver_got_wrong(worker, vulkan):
-    assert not failures(worker, [1515], vulkan)
+def test_kernels_that_nvidias_vulkan_driver_got_wrong(worker, vulkan):
+    assert not failures(worker, [1515, 2559, 4224], vulkan)
 
 
 def test_a_wrong_byte_is_noticed(worker):

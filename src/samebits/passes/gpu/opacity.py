@@ -9,6 +9,7 @@ instruction.
     u32(u64(x))             saturates at 32 bits, and does not wrap     u32(opaque(u64(x)))
     (k64 << 3) < 1          is compared as if it were unsigned          ... < opaque(1)
     1 if x < 1 else x       becomes a maximum, with another NaN         1 if x < opaque(1) else x
+    i64(k32) << 31          is multiplied by -2**31                     opaque(i64(k32)) << 31
     (j64 & 1) * k64         may be k64 for every j64                    opaque(j64 & 1) * k64
 
 The last becomes a choice between 0 and `k64`, by a comparison with a zero whose high word the driver never
@@ -20,8 +21,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from samebits.ir.nodes import Access, Apply, Body, Const, Space, Statement, Value
-from samebits.ir.types import I64, U32, U64
-from samebits.passes.analysis.ranges import Ranges
+from samebits.ir.types import I16, I64, U32, U64
+from samebits.passes.analysis.ranges import Ranges, fits
 from samebits.passes.core.rewriter import Rewriter
 
 
@@ -41,6 +42,18 @@ class _Hiding(Rewriter):
         is_one_bit = self._ranges.of(old) == (0, 1)
         return self._hidden(self.value(old)) if is_one_bit else self.value(old)
 
+    def _may_reach_sign_bit(self, apply: Apply) -> bool:
+        """Whether it may scale a widened integer by its old top bit, alone or with a lesser shift."""
+        scaled, amount = apply.args
+        bits = apply.result.type.bits
+        if bits < 32 or isinstance(scaled, Const) or (bits == 32 and not fits(self._ranges.of(scaled), I16)):
+            return False
+        shifts = range(bits // 4, bits // 2)
+        if apply.op == "shl":
+            low, high = self._ranges.of(amount)
+            return low <= shifts[-1] and high >= shifts[0]
+        return isinstance(amount, Const) and any(abs(amount.integer) == 1 << shift for shift in shifts)
+
     def statement(self, statement: Statement) -> None:
         b = self.b
         match statement:
@@ -51,6 +64,10 @@ class _Hiding(Rewriter):
             case Apply(op="cast", args=(old,), result=result) if old.type.is_float and result.type.is_integer:
                 whole = b.cast(self.value(old), result.type)
                 self.bound[result] = self._hidden(whole) if result.type.bits >= 32 else whole
+            case Apply(op="shl" | "mul" as op, args=(scaled, amount), result=result) if (
+                result.type.is_integer and self._may_reach_sign_bit(statement)
+            ):
+                self.bound[result] = b.op(op, self._hidden(self.value(scaled)), self.value(amount))
             case Apply(op="mul", args=args, result=result) if result.type in (I64, U64):
                 self.bound[result] = b.op("mul", *map(self._factor, args))
             case Access(buffer=buffer, index=index) if buffer.space is Space.GLOBAL:
