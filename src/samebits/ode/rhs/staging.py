@@ -163,9 +163,7 @@ class StagedFunction:
 
     def is_plain(self) -> bool:
         """Whether the trace holds, and needs nothing from Python."""
-        traced = self._traced
-        found = traced.recall(self._objects, ()) if traced.recall else ([], ())
-        return found is not None and not found[0] and not traced.has_effects
+        return self.stamp() == ()
 
     def extras(self) -> list[Any] | None:
         """What the inputs after the forcing now hold; None if the trace is out of date.
