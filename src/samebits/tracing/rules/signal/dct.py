@@ -19,8 +19,9 @@ from samebits.runtime.views import View
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Operand, lift, result
+from samebits.tracing.rules.arrays.shapes import along
 from samebits.tracing.rules.signal import fourier
-from samebits.tracing.rules.signal.fourier import Norm, Wanted, along
+from samebits.tracing.rules.signal.fourier import Norm, Wanted
 
 _REVERSED, _INNER = slice(None, None, -1), slice(1, -1)
 _EVEN, _ODD = slice(0, None, 2), slice(1, None, 2)

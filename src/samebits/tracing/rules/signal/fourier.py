@@ -20,6 +20,7 @@ from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import call, rule
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Operand, Out, Tracer, integers, lift, result
+from samebits.tracing.rules.arrays.shapes import along
 from samebits.tracing.rules.elementwise import deliver
 
 Norm = str | None
@@ -47,11 +48,6 @@ def inexact(x: Operand) -> Tracer:
     if x.type.is_complex or x.type in (F32, F64):
         return x
     return lift(x.astype(np.float32 if x.type in (F16, BF16) else np.float64))
-
-
-def along(x: Any, axis: int, part: slice) -> Any:
-    """The axis counts from the end."""
-    return x[..., part, *[slice(None)] * (-1 - axis)]
 
 
 def fitted(x: Any, axis: int, length: int) -> Any:
