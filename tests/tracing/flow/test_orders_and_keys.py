@@ -4,6 +4,7 @@ import bisect
 import enum
 import heapq
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -63,6 +64,13 @@ def snapshots(x):
     return taken
 
 
+def sets_attributes(x):
+    made = SimpleNamespace()
+    for k in range(40):
+        vars(made)[f"x{k % 2}"] = {"a": 1, "b": 2, None: 3}["a" if x[1] > 0 else "b"] * k
+    return made
+
+
 def reads_what_it_stored(x):
     halves = {0: x[0]}
     for k in range(1, 40):
@@ -85,6 +93,7 @@ def series(x):
         searches,
         looks_up,
         snapshots,
+        sets_attributes,
         reads_what_it_stored,
         series,
     ],
@@ -102,7 +111,7 @@ def test_a_counter_as_a_key_needs_no_new_trace():
 
         def note(self, x):
             self.step += 1
-            self.sums[self.step] = x[0] * self.step
+            self.last = self.sums[self.step] = x * self.step
 
     ours, theirs, note = Logger(), Logger(), sb.jit(Logger.note, device="reference")
     for _ in range(12):  # the eighth trace would warn

@@ -40,6 +40,7 @@ class Log:
         self._items = items
         self.table: Table | None = None
         self.culprits: frozenset[Hashable] = frozenset()  # of a dict's keys
+        self._pairs: list[tuple[Any, Any]] = []  # a dict's first, which every run stores
         self._sites: dict[Pattern | str, Contents] = {}
 
     def _site(self, key: Pattern | str) -> HeapLocation:
@@ -61,7 +62,7 @@ class Log:
     @property
     def length(self) -> int:
         """Without the known items."""
-        return sum(table.length for table in self._counters())
+        return len(self._pairs) + sum(table.length for table in self._counters())
 
     @property
     def size(self) -> int:
@@ -73,6 +74,15 @@ class Log:
         row = self._add(pattern, pattern, item)
         place = list(self._sites).index(pattern), python_int(row)
         self._add(_ORDER, Pattern.of(place), place)
+
+    def store(self, key: Any, value: Any) -> None:
+        """Outside branches and loops, the dict gets the value itself rather than a table's copy."""
+        trace = current()
+        if trace.scope is trace.root and not self._used():
+            trace.heap.changing(self._items)
+            self._pairs.append((key, value))
+        else:
+            self.append((key, value))
 
     def _add(self, key: Pattern | str, pattern: Pattern, item: Any) -> int:
         site = self._site(key)
@@ -185,7 +195,7 @@ class Log:
         used = self._used()
         order = used.pop(0, None)
         tags = [Tracer(order.rows()[0])] if order and len(used) > 1 else []
-        head = self.table.records() if self.table and self.table.length != 0 else ()
+        head = self.table.records() if self.table and self.table.length != 0 else tuple(self._pairs)
         return Deferred(list, _in_order, head, {tag: table.records() for tag, table in used.items()}, *tags)
 
 

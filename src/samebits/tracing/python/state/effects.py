@@ -205,13 +205,16 @@ class SideEffects:
             writer.lines.append(writer.call(deque.__init__, made, "()", writer.constant(value.maxlen)))
         if isinstance(value, CONTAINERS):
             self._fill(made, value)
-            for records in self._heap.logged_in(value):
-                writer.lines.append(writer.call(extend, made, self._expression(records)))
         members = (member for each in kind.__mro__ for member in vars(each).values())
         slots = [member for member in members if type(member) is MemberDescriptorType]
         return self._with_attributes(value, self._with_slots(value, made, *slots))
 
     def _fill(self, made: str, container: Any) -> None:
+        self._fill_known(made, container)
+        for records in self._heap.logged_in(container):
+            self._writer.lines.append(self._writer.call(extend, made, self._expression(records)))
+
+    def _fill_known(self, made: str, container: Any) -> None:
         writer, items = self._writer, items_of(container)
         if type(container) is dict:
             for key, value in container.items():
@@ -236,7 +239,8 @@ class SideEffects:
         return made
 
     def _with_attributes(self, value: Any, made: str) -> str:
-        if type(value).__dictoffset__ and (attributes := object.__getattribute__(value, "__dict__")):
+        attributes = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+        if attributes or self._heap.log_in(attributes):
             writer = self._writer
             own = writer.assign(writer.call(object.__getattribute__, made, writer.constant("__dict__")))
             self._fill(self._remember(attributes, own), attributes)

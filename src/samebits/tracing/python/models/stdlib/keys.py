@@ -54,7 +54,7 @@ def _is_equal(key: Any, known: Any) -> Any:
     if type(key) is tuple:
         is_alike = type(known) is tuple and len(known) == len(key)
         return is_alike and _joined(operator.and_, map(_is_equal, key, known), True)
-    if is_number(key) != is_number(known):
+    if is_number(key) != is_number(known) or (type(key) is Deferred and not is_choice(known)):
         return False
     if is_number(key):
         key, known = (call(each.item) if hasattr(each, "item") else each for each in (key, known))
@@ -98,7 +98,7 @@ def store(mapping: dict[Any, Any], key: Any, value: Any) -> bool:
     if not _is_hashable(key):
         return False
     log = heap.log_of(mapping)
-    log.append((key, value))
+    log.store(key, value)
     log.culprits |= culprits
     trace.hints.is_bold = True
     return True
