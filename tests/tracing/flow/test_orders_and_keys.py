@@ -39,7 +39,14 @@ def searches(x):
     known, ordered = [x[0], x[1], x[7]], []
     for value in x:
         bisect.insort(ordered, value)
-    return known.index(max(known)), known.count(x[0]), ordered, bisect.bisect_left((-1, 0, 1), x[2])
+    is_earlier = ("b" if x[0] > 0 else "c") < ("c" if x[1] > 0 else "a")
+    return (
+        is_earlier,
+        known.index(max(known)),
+        known.count(x[0]),
+        ordered,
+        bisect.bisect_left((-1, 0, 1), x[2]),
+    )
 
 
 def looks_up(x):

@@ -1,6 +1,7 @@
 """Variables that only some paths set, results of unlike types, and tuples whose length only a run knows."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -48,6 +49,18 @@ def starts_as_a_placeholder(x):
     return best
 
 
+def sets_entries(x):
+    found, notes = {"ok": False}, SimpleNamespace()
+    for at, value in enumerate(x):
+        if value < -1:
+            notes.low = value
+        if value == -2:
+            found["ok"], found["at"] = True, at
+            break
+    found["last"] = notes.last = at
+    return found, notes
+
+
 def catches_the_first_read(x):
     for value in x:
         try:
@@ -81,7 +94,7 @@ def copies_what_was_joined(x):
     "function",
     [
         *(set_when_better, set_in_a_while, set_without_else, starts_as_a_placeholder, catches_the_first_read),
-        *(gives_unlike_results, mixes_numbers, transposes, copies_what_was_joined),
+        *(sets_entries, gives_unlike_results, mixes_numbers, transposes, copies_what_was_joined),
     ],
 )
 def test_does_what_python_does(function):
@@ -98,6 +111,17 @@ def test_a_run_that_reads_it_too_soon_raises(function, name):
     with pytest.raises(sb.LaunchError, match=f"`{name}` .* before it has its real value") as caught:
         sb.jit(function, device="reference")(np.full(12, np.nan))
     assert caught.value.where[0] == __file__
+
+
+def test_the_callers_object_gains_an_attribute_only_in_a_run_that_sets_it():
+    def fit(model, x):
+        if x[0] < -2:
+            model.low = x[0]
+
+    ours, theirs, jitted = SimpleNamespace(), SimpleNamespace(), sb.jit(fit, device="reference")
+    for x in (INPUTS[1], INPUTS[0], INPUTS[1]):
+        jitted(ours, x), fit(theirs, x)
+        assert described(ours) == described(theirs)
 
 
 def test_a_deep_copy_is_traced_again_only_if_its_parts_are_shared_in_another_way():

@@ -128,25 +128,38 @@ class Join:
             self._builds = dict(list(self._builds.items())[:builds])
             raise
 
+    def entry(self, label: str, values: Sequence[Any]) -> Build:
+        """Of a dict or an object. Reading one that may be absent can fault, so that is the last resort."""
+        try:
+            return self.value(label, values)
+        except MismatchError as error:
+            if not any(each is MISSING or type(each) is Unjoinable for each in values):
+                raise
+            if label not in current().hints.placeholders:
+                raise error.between(label, ()) from None
+            return self._partial(label, list(map(_as_partial, values)), error)
+
+    def _partial(self, label: str, pairs: Sequence[Any], error: MismatchError) -> Build:
+        flags, inner = ([each if each is ANY else each[at] for each in pairs] for at in (0, 1))
+        if all(each is ANY for each in inner) or all(each in (ANY, False) for each in flags):
+            raise error
+        value = self.value(label, inner)
+        is_unset = self.flag(label, [None if each is ANY else each for each in flags])
+        return lambda: Unjoinable(error, (is_unset(), value()))
+
     def variable(self, label: str, values: Sequence[Any], lines: Sequence[Span | None]) -> Build:
         """As `value`, but a mismatch waits until the variable is read. `lines` say where each path set it."""
         try:
             return self.value(label, values)
-        except MismatchError as failure:
-            error = failure
-        pairs = self.each(functools.partial(_as_partial, label), values)
-        flags, inner = ([each if each is ANY else each[at] for each in pairs] for at in (0, 1))
-        if any(each is not ANY for each in inner) and any(each not in (ANY, False) for each in flags):
-            try:
-                value = self.value(label, inner)
-            except MismatchError as failure:
-                error = failure
-            else:
-                is_unset = self.flag(label, [None if each is ANY else each for each in flags])
-                return lambda: Unjoinable(error, (is_unset(), value()))
-        self.outline.append(label)
-        set_at = [line for line, value in zip(lines, values, strict=True) if value is not NULL]
-        return _giving(Unjoinable(error.between(label, set_at)))
+        except MismatchError as error:
+            first = error
+        given = self.each(_unless_placeholder, values) if label in current().hints.placeholders else values
+        try:
+            return self._partial(label, list(map(_as_partial, given)), first)
+        except MismatchError as error:
+            self.outline.append(label)
+            set_at = [line for line, value in zip(lines, values, strict=True) if value is not NULL]
+            return _giving(Unjoinable(error.between(label, set_at)))
 
     def _once(self, build: Build) -> Build:
         def shared() -> Any:
@@ -462,15 +475,17 @@ def _as_optional(value: Any) -> tuple[bool | Node, Any]:
     return (True, ANY) if value is None else (False, value)
 
 
-def _as_partial(label: str, value: Any) -> tuple[bool | Node, Any]:
-    """Whether a variable lacks its real value, and that value."""
+def _unless_placeholder(value: Any) -> Any:
+    heap = current().heap
+    is_empty = type(value) is list and not (heap.log_in(value) or heap.fill(value))
+    return NULL if is_empty or is_plain(value) else value
+
+
+def _as_partial(value: Any) -> Any:
+    """Whether it is unset, and else its value."""
     if type(value) is Unjoinable and value.partial:
         return value.partial
-    trace, is_unset = current(), value is NULL or value is MISSING
-    if label in trace.hints.placeholders:
-        is_empty = type(value) is list and not (trace.heap.log_in(value) or trace.heap.fill(value))
-        is_unset |= is_empty or is_plain(value)
-    return (True, ANY) if is_unset else (False, value)
+    return ANY if value is ANY else (True, ANY) if value is NULL or value is MISSING else (False, value)
 
 
 def _node_of(number: Any, type_: unions.NumberType) -> Node:

@@ -207,6 +207,8 @@ def join_location(join: Join, location: Location, values: Sequence[Any]) -> Buil
     join.outline.append(location)
     if location.is_variable:
         return join.variable(location.label, values, [None] * len(values))
+    if isinstance(getattr(location, "holder", None), dict):
+        return join.entry(location.label, values)
     return join.value(location.label, values)
 
 

@@ -39,6 +39,7 @@ from samebits.tracing.python.state.values import (
     CONTAINERS,
     Deferred,
     Unjoinable,
+    as_entry,
     built_in_base,
     extend,
     is_plain,
@@ -216,7 +217,9 @@ class SideEffects:
 
     def _fill_known(self, made: str, container: Any) -> None:
         writer, items = self._writer, items_of(container)
-        if type(container) is dict:
+        if Unjoinable in map(type, items):
+            items = list(map(as_entry, items))
+        elif type(container) is dict:
             for key, value in container.items():
                 writer.lines.append(f"{made}[{self._expression(key)}] = {self._expression(value)}")
             return

@@ -37,10 +37,13 @@ from samebits.tracing.python.state.locations import HeapLocation
 from samebits.tracing.python.state.values import (
     Contents,
     Deferred,
+    Unjoinable,
+    as_entry,
     built_in_base,
     extend,
     is_plain,
     items_of,
+    put_if_set,
     refill,
 )
 
@@ -67,6 +70,7 @@ class Heap(Adoption):
         self._stores: dict[tuple[int, Any], Effect] = {}
         self._own_classes: set[type] = set()
         self._changed: dict[int, tuple[Any, int]] = {}  # by id: each original, and `changes` at its last
+        self._partial: set[int] = set()  # the ids of the dicts that may have entries on some paths alone
         self._unordered: dict[int, set[Any]] = {}
         self._copies: dict[int, list[Any]] = {}  # by the id of an object, those that a run may find it to be
         self.spent: dict[int, tuple[Any, Span]] = {}  # the objects whose state the trace has lost track of
@@ -77,6 +81,10 @@ class Heap(Adoption):
         """Have a mirror hold what it stands for. Call this before Python's own code looks at any value."""
         if log := self.log_in(container):
             log.drain()
+        if id(container) in self._partial:
+            for value in items_of(self.fill_known(container)):
+                if type(value) is Unjoinable:
+                    raise value.error.on_reading()
         return self.fill_known(container)
 
     def fill_known(self, container: Any) -> Any:
@@ -135,7 +143,13 @@ class Heap(Adoption):
         """`mapping[key]`, or MISSING. It depends on no other entry."""
         if log := self.log_in(mapping):
             raise log.unknown()
-        return self._known_entry(mapping, key, label)
+        value = self._known_entry(mapping, key, label)
+        return value.read() if type(value) is Unjoinable else value
+
+    def require_settled(self, mapping: dict[Any, Any], key: Any) -> None:
+        """For a store. If the entry is there on some paths alone, so is its place among the others."""
+        if id(mapping) in self._partial and type(value := self._known_entry(mapping, key)) is Unjoinable:
+            raise value.error
 
     def _known_entry(self, mapping: dict[Any, Any], key: Any, label: str = "") -> Any:
         if (mirror := self._unfilled(mapping)) is None or not is_plain(key):
@@ -171,13 +185,16 @@ class Heap(Adoption):
         """MISSING deletes it."""
         mirror = self._unfilled(mapping)
         if mirror is None or value is MISSING or self.log_in(mapping) or not is_plain(key):
-            present = dict.get(self.fill(mapping), key, MISSING)
+            is_plain_store = value is not MISSING and not self.log_in(mapping)
+            present = dict.get((self.fill_known if is_plain_store else self.fill)(mapping), key, MISSING)
         else:
             present = mirror.entries.get(key, MISSING)
         if present is not value:  # it is after `self.u += change`
             self.entry_location(mapping, key).replace(value)
 
     def _put_entry(self, mapping: dict[Any, Any], key: Any, value: Any) -> None:
+        if type(value) is Unjoinable:
+            self._partial.add(id(mapping))
         mirror = self._unfilled(mapping)
         if mirror is not None:
             mirror.entries[key] = mirror.stored[key] = value
@@ -453,12 +470,12 @@ class Heap(Adoption):
             container = mirror.copy
             if mirror.given is None:
                 for key, value in mirror.stored.items():
-                    yield Effect(built_in_base(type(container)).__setitem__, (container, key, value))
+                    yield Effect(_store_of(container, value), (container, key, as_entry(value)))
                 if mirror.appended:
                     yield Effect(list.extend, (container, mirror.appended))
             elif self.has_changed(self._outer[id(container)].source.value):
                 if list(map(id, items := items_of(container))) != list(map(id, mirror.given)):
-                    yield Effect(refill, (container, items))
+                    yield Effect(refill, (container, list(map(as_entry, items))))
             for records in self.logged_in(container):
                 yield Effect(extend, (container, records))
 
@@ -476,6 +493,10 @@ class Heap(Adoption):
             places.add((id(self._outer[id(holder)].source.value), None if name == "cell_contents" else name))
             places.add((owners.get(id(holder), 0), name))
         return places
+
+
+def _store_of(mapping: dict[Any, Any], value: Any) -> Any:
+    return put_if_set if type(value) is Unjoinable else built_in_base(type(mapping)).__setitem__
 
 
 def _changed_in_a_body() -> CompileError:

@@ -17,10 +17,11 @@ from samebits.tape.ir.faults import Complaint
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.core.refusals import MismatchError
 from samebits.tracing.core.state import current
-from samebits.tracing.core.tracer import ArrayLike, Tracer
+from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer
 
 CONTAINERS = list, dict, set, deque  # the mutable ones
 ANY: Any = object()  # what a path brings to a join if it does not matter
+UNSET: Any = object()  # after a run, the value of an entry that its path did not store
 
 _PLAIN = frozenset(
     {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range}
@@ -151,9 +152,26 @@ def refill(container: Any, items: list[Any]) -> None:
     base.clear(container)
     if isinstance(container, dict):
         for key, value in zip(items[::2], items[1::2], strict=True):
-            base.__setitem__(container, key, value)
+            if value is not UNSET:
+                base.__setitem__(container, key, value)
     else:
         (base.update if isinstance(container, set) else base.extend)(container, items)
+
+
+def as_entry(value: Any) -> Any:
+    """For `refill` or `put_if_set`, after the run."""
+    if type(value) is not Unjoinable or not value.partial:
+        return value
+    return Deferred(object, _unset_or, Tracer(value.partial[0], WEAK), value.partial[1])
+
+
+def _unset_or(is_unset: Any, value: Any) -> Any:
+    return UNSET if is_unset else value
+
+
+def put_if_set(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    if value is not UNSET:
+        built_in_base(type(mapping)).__setitem__(mapping, key, value)
 
 
 def extend(container: Any, records: list[Any]) -> None:

@@ -233,7 +233,8 @@ def _entry(mapping: Any, key: Any) -> Any:
 
 def _set(mapping: Any, key: Any, value: Any) -> None:
     if not keys.store(mapping, key, value):
-        natives.run(current().heap.set_entry, mapping, hashable(key), value)
+        natives.run(current().heap.require_settled, mapping, key := hashable(key))
+        natives.run(current().heap.set_entry, mapping, key, value)
 
 
 def _store(mapping: Any, key: Any, value: Any) -> None:

@@ -75,8 +75,12 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, ArrayLike | np.generic) or isinstance(right, ArrayLike | np.generic):
         if (result := _with_array(name, left, right)) is not NotImplemented:
             return result
-    if name in ("eq", "ne") and is_choice(left) and is_choice(right):
-        return _binary(name, number_of_choice(left), number_of_choice(right))
+    if name in _MIRRORED and is_choice(left) and is_choice(right):
+        pair = number_of_choice(left), number_of_choice(right)
+        if name in ("eq", "ne"):
+            return _binary(name, *pair)
+        if type_of(left) is type_of(right) is str:
+            return _binary(name, *map(_rank_of_string, pair))
     if name in _MIRRORED and type(left) is type(right) is tuple and holds_traced((left, right)):
         answer = call(followed.in_lexical_order, function, left, right)
         return truth(answer) if name in ("eq", "ne") else answer
@@ -96,6 +100,13 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, ArrayLike) or isinstance(right, ArrayLike):
         raise unsupported(f"`{name}` of {kinds}")
     raise Raised(TypeError(f"unsupported operand types for `{name}`: {kinds}"))
+
+
+def _rank_of_string(number: Any) -> Any:
+    """A choice's place in the order of the strings so far. One that the trace meets later is a fault."""
+    texts = [each if type(each) is str else "" for each in current().choices.values()]
+    places = {text: place for place, text in enumerate(sorted(texts))}
+    return call(int, call(operator.getitem, lift(np.array([places[text] for text in texts])), number))
 
 
 def _overrides(kind: type, base: type, name: str) -> bool:
