@@ -219,6 +219,19 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
         assert limits.available_bytes() == available
 
 
+@pytest.mark.parametrize("controllers", ["", "memory"])
+def test_a_batch_jobs_limit_counts(controllers, tmp_path, monkeypatch):
+    """Outside a container, the limit is on the process's own control group, or on one above it."""
+    for group, limit in (("", "max"), ("job", "1000"), ("job/step", "5000"), ("other", "400")):
+        (tmp_path / group).mkdir(exist_ok=True)
+        (tmp_path / group / "max").write_text(limit)
+        (tmp_path / group / "stat").write_text("anon 300\n")
+    (tmp_path / "groups").write_text(f"2:cpu,cpuacct:/other\n1:{controllers}:/job/step\n")
+    monkeypatch.setattr(limits, "_GROUPS_FILE", tmp_path / "groups")
+    monkeypatch.setattr(limits, "_CONTROL_GROUPS", [(tmp_path / "max", tmp_path / "stat", ("anon",))])
+    assert limits.available_bytes() == 700
+
+
 def test_a_gpu_gives_a_large_ledger_back(cuda):
     cells, pool = sb.zeros(1 << 24, device=cuda), sb.device(cuda).queue.pool
     index, values = sb.arange(1 << 20, device=cuda), sb.full(1 << 20, 1e-99, device=cuda)

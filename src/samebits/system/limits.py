@@ -32,18 +32,27 @@ class Quota(NamedTuple):
     cores: int  # how many it can keep busy
 
 
-def quotas() -> tuple[Quota, ...]:
-    """Those of this process's control group and of the groups above it."""
+def _own_groups(controller: str) -> set[Path]:
+    """This process's control group and the groups above it, relative to the topmost."""
     groups = {Path()}  # in a container, that is its own
     with suppress(OSError):
         for line in Path(_GROUPS_FILE).read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            if {"", "cpu"} & set(controllers.split(",")):
+            if {"", controller} & set(controllers.split(",")):
                 own = Path(group.lstrip("/"))
                 groups |= {own, *own.parents}
+    return groups
+
+
+def _in_group(file: str, group: Path) -> Path:
+    return Path(file).parent / group / Path(file).name
+
+
+def quotas() -> tuple[Quota, ...]:
+    """All that bind this process."""
     found = []
-    for files, directory in itertools.product(_QUOTA_FILES, groups):
-        paths = [Path(file).parent / directory / Path(file).name for file in files]
+    for files, group in itertools.product(_QUOTA_FILES, _own_groups("cpu")):
+        paths = [_in_group(file, group) for file in files]
         with suppress(OSError, ValueError):  # no such control group, or "max"
             quota, period = map(int, " ".join(path.read_text() for path in paths).split())
             status = paths[0].stat()
@@ -56,19 +65,19 @@ def available_cores() -> int:
     return min([len(system.allowed_cores()), *(quota.cores for quota in quotas())])
 
 
-def _figures(file: str) -> dict[str, int]:
-    rows = map(str.split, Path(file).read_text().splitlines())
+def _figures(file: Path) -> dict[str, int]:
+    rows = map(str.split, file.read_text().splitlines())
     return {name.rstrip(":"): int(figure) for name, figure, *_ in rows}
 
 
 def available_bytes() -> float:
-    """What Linux says that the machine and the process's container can still give; elsewhere, infinity."""
+    """What Linux says that the machine and this process's groups can still give; elsewhere, infinity."""
     available = math.inf
     with suppress(OSError, KeyError):
-        machine = _figures(_MEMORY_INFO)
+        machine = _figures(Path(_MEMORY_INFO))
         available = 1024 * (machine["MemAvailable"] + machine["SwapFree"])
-    for limit, statistics, kept in _CONTROL_GROUPS:
+    for (limit, statistics, kept), group in itertools.product(_CONTROL_GROUPS, _own_groups("memory")):
         with suppress(OSError, KeyError, ValueError):  # no such control group, or "max"
-            most, used = int(Path(limit).read_text()), _figures(statistics)
+            most, used = int(_in_group(limit, group).read_text()), _figures(_in_group(statistics, group))
             available = min(available, most - sum(used[name] for name in kept))
     return available
