@@ -15,12 +15,13 @@ import typer
 import samebits as sb
 from benchmarks import workloads
 from benchmarks.figures import TABLE_HEAD, row_of, store
-from benchmarks.harness import WORKLOADS, measure
+from benchmarks.harness import ROUNDS, WORKLOADS, measure, prepare
 
 
 def main(
     names: Annotated[list[str] | None, typer.Argument(help="Workloads or patterns; all by default.")] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda or vulkan.")] = "cpu",
+    rounds: Annotated[int, typer.Option(min=1, help="How many turns each contender takes.")] = ROUNDS,
     save: Annotated[Path | None, typer.Option(help="Also put the figures into this JSON file.")] = None,
 ) -> None:
     """Time samebits beside its peers, and print a Markdown table."""
@@ -39,7 +40,9 @@ def main(
     for work in available:
         if any(fnmatch(work.name, name) for name in names or ["*"]):
             try:
-                result = measure(work)
+                result, contenders = prepare(work)
+                result.milliseconds = measure(contenders, device, rounds)
+                del contenders  # and with them their arrays
             except Exception:  # a peer's trouble must not cost the other rows
                 traceback.print_exc()
                 failed.append(work.name)

@@ -14,13 +14,13 @@ TABLE_HEAD = "| Workload | Ours, ms | Extra MB | Peers, ms | Ratio | Goal |\n|--
 
 def row_of(result: Result) -> str:
     peers = sorted((taken, name) for name, taken in result.milliseconds.items() if name != OURS)
-    listed = [f"{name} {_rounded(taken)}" for taken, name in peers] + [
+    listed = [f"{name} {rounded(taken)}" for taken, name in peers] + [
         f"{name} absent" for name in result.absent
     ]
     ratio = f"{result.ratio:.2f}" if result.ratio else ""
     cells = [
         result.title,
-        _rounded(result.milliseconds[OURS]),
+        rounded(result.milliseconds[OURS]),
         " against ".join(
             f"{each / 1e6:.1f}" for each in (result.extra_bytes, result.peer_bytes) if each is not None
         ),
@@ -31,7 +31,7 @@ def row_of(result: Result) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _rounded(milliseconds: float) -> str:
+def rounded(milliseconds: float) -> str:
     return f"{float(f'{milliseconds:.3g}'):,g}"
 
 

@@ -16,9 +16,10 @@ import samebits as sb
 
 OURS = "samebits"
 
-_ROUNDS = 9
+ROUNDS = 9
 _SAMPLE_SECONDS = 0.03
 _LONG_SECONDS = 3.0  # a call that takes longer is timed once
+_HOPELESS = 3  # so is a peer that outlasts a sample, and takes this many times as long as another
 _PAUSE_SECONDS = 0.02
 _MOST_PAUSES = 25
 
@@ -61,9 +62,14 @@ class Result:
     peer_bytes: int | None = None  # the same for a peer that can tell
 
     @property
+    def fastest_peer(self) -> str | None:
+        peers = (name for name in self.milliseconds if name != OURS)
+        return min(peers, key=self.milliseconds.__getitem__, default=None)
+
+    @property
     def ratio(self) -> float | None:
-        peers = [taken for name, taken in self.milliseconds.items() if name != OURS]
-        return min(peers) / self.milliseconds[OURS] if peers else None
+        peer = self.fastest_peer
+        return self.milliseconds[peer] / self.milliseconds[OURS] if peer else None
 
 
 WORKLOADS: list[Workload] = []
@@ -77,7 +83,8 @@ def workload(name: str, device: str, title: str, goal: float | None) -> Callable
     return register
 
 
-def measure(work: Workload) -> Result:
+def prepare(work: Workload) -> tuple[Result, list[Contender]]:
+    """Compile and run each contender, and compare their outputs. The result has no times yet."""
     result = Result(work.name, work.title, work.goal)
     contenders: list[Contender] = []
     expected = None
@@ -97,17 +104,25 @@ def measure(work: Workload) -> Result:
     result.peer_bytes = min(
         (_peak_bytes(each, work.device) for each in contenders[1:] if each.peak), default=None
     )
+    return result, contenders
 
+
+def measure(contenders: list[Contender], device: str, rounds: int = ROUNDS) -> dict[str, float]:
+    """Each one's median time, in milliseconds."""
     once = {each.name: _time(each, 1) for each in contenders}
     repeats = {name: max(1, min(int(_SAMPLE_SECONDS / taken), 5000)) for name, taken in once.items()}
-    samples = {name: [taken] if taken > _LONG_SECONDS else [] for name, taken in once.items()}
-    for _ in range(_ROUNDS):
-        for each in (each for each in contenders if once[each.name] <= _LONG_SECONDS):
-            if work.device == "cpu":
+    best_peer = min((taken for name, taken in once.items() if name != OURS), default=0)
+    longest = min(_LONG_SECONDS, max(_SAMPLE_SECONDS, _HOPELESS * best_peer))
+    racing = [
+        each for each in contenders if once[each.name] <= (_LONG_SECONDS if each.name == OURS else longest)
+    ]
+    samples: dict[str, list[float]] = {name: [] for name in once}
+    for _ in range(rounds):
+        for each in racing:
+            if device == "cpu":
                 _wait_until_idle()
             samples[each.name].append(_time(each, repeats[each.name], repeats[each.name] // 4))
-    result.milliseconds = {name: 1e3 * statistics.median(taken) for name, taken in samples.items()}
-    return result
+    return {name: 1e3 * statistics.median(taken or [once[name]]) for name, taken in samples.items()}
 
 
 def _wait_until_idle() -> None:
