@@ -37,6 +37,14 @@ def image_model(batch, device):
     return resnet().to(device), images.to(device), labels.to(device)
 
 
+def hugging_face_model(device):
+    import torch
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    prompt = torch.randint(50_000, (1, 12), generator=torch.Generator().manual_seed(1))
+    return GPT2LMHeadModel(GPT2Config()).to(device), prompt.to(device)
+
+
 def training(model, inputs, targets, compiled, is_narrow=False):
     import torch
 
@@ -71,6 +79,13 @@ def decoding(model, tokens, _, compiled):
         return [forward(token, place, cache) for token, place in steps][-1]
 
     return decode
+
+
+def generating(model, prompt, compiled):
+    """Its cache grows by a token at each step."""
+    model.eval().forward = compiled(model.forward)
+    options = {"max_new_tokens": _DECODED, "do_sample": False, "pad_token_id": model.config.eos_token_id}
+    return partial(model.generate, prompt, **options)
 
 
 def peak_bytes(run, device):
@@ -122,6 +137,7 @@ for name, device, title, goal, make, use, tolerance in [
         decoding,
         1e-4,
     ),
+    ("generate", "cuda", "16 tokens by Hugging Face's `generate()`", 1, hugging_face_model, generating, 0),
     (
         "gpt",
         "cpu",
