@@ -33,7 +33,9 @@ def plan_elimination(pattern: NDArray[np.bool_], most_products: int) -> Eliminat
         pivot = pivots[step] = np.argmin(np.where(remains, in_row * in_column, size * size))
         remains[pivot] = False
         rows, columns = np.flatnonzero(filled[:, pivot] & remains), np.flatnonzero(filled[pivot] & remains)
-        if (products := products + len(rows) * len(columns)) > most_products:
+        products += len(rows) * len(columns)
+        full = int(filled[pivot, rows].sum())  # these unknowns now all meet each other, whatever comes next
+        if products + (full - 1) * full * (2 * full - 1) // 6 > most_products:
             return None
         fill = ~filled[rows[:, None], columns]
         filled[rows[:, None], columns] = True
