@@ -1,9 +1,10 @@
-"""Features that users reach for together, on every device."""
+"""Features that users reach for together. Complex arrays across MPI ranks are in dist/cases.py."""
 
 import numpy as np
 import pytest
 from derivatives.judging import assert_derivatives
 from device_names import compiled_devices
+from ode.esm_files import EXAMPLE
 
 import samebits as sb
 
@@ -99,3 +100,40 @@ def test_run_time_lengths_in_a_right_hand_side():
     np.testing.assert_allclose(model.rhs(0, y), rhs(0, y, params, {}))
     with pytest.raises(sb.Error, match="observed value 'large' depends on the data"):
         sb.ode.Model(lambda t, y, params, forcing: (y, {"large": y[y > 0.4]}), y)
+
+
+def _decay(t, y, params, forcing):
+    return -np.sqrt(params["k"]) * y, {"scaled": y / np.sum(params["k"])}
+
+
+def test_a_model_that_is_set_up_in_a_plan_needs_no_run(device):
+    y = sb.full(2, 20.0, device=device)
+    with sb.record(device=device) as plan:
+        model = sb.ode.Model(_decay, np.ones(2), {"k": np.ones(2)})
+        model.set_params(k=np.array([1.0, 9]))
+        y[...] = model.observe(0, y)["scaled"]
+    assert model.rhs(0, np.ones(2)).tolist() == [-1, -3]
+    plan.run(times=2)
+    assert y.tolist() == [0.2, 0.2]
+
+
+def _recorded(work):
+    with sb.record():
+        work()
+
+
+@pytest.mark.parametrize(
+    ("work", "words"),
+    [
+        (lambda model: _recorded(lambda: sb.ode.solve(model, (0, 1))), "solve in a function under sb.jit"),
+        (lambda model: _recorded(lambda: model.set_params(k=sb.zeros(2) + 1)), "that call has not run"),
+        (lambda model: sb.jit(lambda x: sb.ode.read(EXAMPLE).y0 * x)(1.0), "read it outside"),
+        (lambda model: sb.jit(lambda x: sb.verify(np.sin, x))(1.0), "`sb.verify` is not supported"),
+        (lambda model: sb.ode.Model(_decay, 1.0, {"k": np.zeros(2, "f8,f8")}), r"params\['k'\]` is a struct"),
+    ],
+)
+def test_what_cannot_work_is_refused(work, words):
+    with sb.device("reference"):
+        model = sb.ode.Model(_decay, np.ones(2), {"k": np.ones(2)})
+        with pytest.raises(sb.Error, match=words):
+            work(model)

@@ -18,6 +18,7 @@ from samebits.ode.model import Model
 from samebits.ode.spelling import spelling
 from samebits.ode.state import refuse
 from samebits.runtime.dispatch.cache import BoundedCache
+from samebits.runtime.recorder import RECORDER
 
 _RESULTS = "t", "y", "steps", "rejected", "t_events", "y_events"
 _STARTS: BoundedCache[Start] = BoundedCache(64)
@@ -101,6 +102,8 @@ def solve(
     """
     if not isinstance(model, Model):
         raise refuse(f"`model` is a `{type(model).__name__}`", "pass sb.ode.Model(rhs, y0)")
+    if RECORDER.get():
+        raise refuse("a plan cannot hold a solve that Python steers", "solve in a function under sb.jit")
     chosen, layout, functions = options.method_named(method), model._layout, options.events_in(events)
     start = _start_of(model, chosen, functions, (span, rtol, atol, t_eval, dt, max_step, max_steps))
     y, gives_numpy = model._starting_state(y0)

@@ -18,6 +18,7 @@ from samebits.ode.esm.system import System
 from samebits.ode.model import Model
 from samebits.ode.state import refuse
 from samebits.runtime.devices import DeviceLike
+from samebits.tracing.core.state import CURRENT
 
 
 def read(
@@ -41,6 +42,8 @@ def read(
     >>> print(model.y0, model.rhs(0, model.y0))
     [1.] [5.]
     """
+    if CURRENT.get():
+        raise refuse("a jitted function would read the file only once", "read it outside the function")
     system = System(components.chosen(components.components_in(path), component))
     given = _given(system, "params", params) | _given(system, "y0", y0)
     if len(lengths := {len(value) for value in given.values() if np.ndim(value)}) > 1:

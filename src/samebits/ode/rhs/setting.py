@@ -109,8 +109,9 @@ class ModelSetting:
         for part in (hoisted.of_params, *hoisted.of_forcing):
             done = self._of_params if part is hoisted.of_params else self._of_forcing
             if part not in done:
-                results = part.results(given, self.device)
-                self.device.synchronize()  # a fault belongs to the call that set the values
+                with values.unrecorded():
+                    results = part.results(given, self.device)
+                    self.device.synchronize()  # a fault belongs to the call that set the values
                 done[part] = results
             given += done[part]
         return Bound(hoisted.of_call, hoisted.of_call.operands(given))

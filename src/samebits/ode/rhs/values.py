@@ -10,16 +10,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from samebits.backends.protocol import Device
+from samebits.context import ContextScope, setting
 from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
 from samebits.introspection import trees
 from samebits.ode.state import Layout, array_of, refuse
-from samebits.runtime.array import is_array
+from samebits.runtime.array import is_array, view_of
 from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
-from samebits.runtime.launch import HANDLER
+from samebits.runtime.launch import HANDLER, handling
+from samebits.runtime.recorder import RECORDER
 from samebits.source import caller_span
-from samebits.tracing.arguments import form_of, is_dynamic
+from samebits.tracing.arguments import form_of, is_dynamic, is_structured
 from samebits.tracing.core.tracer import WEAK, Tracer, is_traced, lift, node_as
 
 _NOUNS = {"params": "parameter", "forcing": "forcing"}
@@ -51,8 +53,17 @@ class Forcing(Params):
     group = "forcing"
 
 
+def unrecorded() -> ContextScope[None]:
+    """A model's own values are needed whether or not a plan that is being recorded ever runs."""
+    return setting({RECORDER: None, **handling(None, is_final=True)} if RECORDER.get() else {})
+
+
 def resident(value: Any, device: Device, dtype: Any = None, *, copy: bool | None = None) -> Any:
     """An array as calls on the device take it most cheaply."""
+    if (recorder := RECORDER.get()) and is_array(value):
+        recorder.refuse_to_read(view_of(value, "the array"))
+        with unrecorded():
+            return resident(value, device, dtype, copy=copy)
     is_few = type(value) is np.ndarray and value.size < _FEW and dtype is not None and value.dtype == dtype
     if is_few and copy and device.on_host and not HANDLER.get():
         return value.copy()
@@ -111,6 +122,9 @@ def owned(values: Any, group: str, device: Device | None) -> Any:
 
 def _copied(values: Any, name: str, device: Device | None) -> Any:
     every, structure = trees.flatten(values)
+    for leaf, inner in zip(every, trees.names(structure, name), strict=True):
+        if is_structured(leaf):
+            raise refuse(f"`{inner}` is a structured array", "pass its fields, as a dict of arrays")
     if device is None:
         return trees.rebuild(structure, (lift(x).copy() if is_traced(x) and x.ndim else x for x in every))
     for inner, leaf in leaves(values, name).items():

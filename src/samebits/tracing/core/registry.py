@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -50,6 +51,10 @@ def name_of(function: Any) -> str:
     if isinstance(function, str):
         return f"`{function.strip('`')}`"
     module = str(getattr(function, "__module__", None) or "").split("._")[0]
+    if module.startswith("samebits."):  # by its public name, if it has one
+        packages = "samebits", ".".join(module.split(".")[:2])
+        name = getattr(function, "__name__", None)
+        module = next((each for each in packages if name in dir(sys.modules[each])), module)
     module = module.replace("numpy", "np", 1).replace("samebits", "sb", 1)
     return f"`{module + '.' if module else ''}{getattr(function, '__name__', function)}`"
 
