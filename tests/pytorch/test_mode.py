@@ -255,6 +255,21 @@ def test_the_order_of_einsum_does_not_depend_on_an_installed_package(monkeypatch
         assert torch.einsum("ij,jk,kl->il", *factors).item() == pytest.approx(1e30)
 
 
+def test_another_thread_may_be_inside_a_kernel_when_a_block_ends():
+    def work():
+        while not stop.is_set():
+            assert torch.nn.functional.dropout(x, 0.0).tolist() == [1]
+
+    x, stop = torch.ones(1), threading.Event()
+    with ThreadPoolExecutor(1) as other:
+        working = other.submit(work)
+        for _ in range(20):
+            with sb.torch.reproducible(None):
+                pass
+        stop.set()
+        working.result()
+
+
 def test_another_thread_has_pytorchs_own_operations():
     def work():
         with torch.autocast("cpu"):

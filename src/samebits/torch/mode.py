@@ -13,6 +13,7 @@ import torch._dynamo
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from samebits import system
 from samebits.context import Uninterrupted
 from samebits.dynamo import hide_from_dynamo
 from samebits.errors import invalid_option
@@ -115,6 +116,18 @@ def _definitions() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _changes.close()
+
+
+def _leave_for_other_threads() -> None:
+    """In the child of a fork, where their blocks would never end."""
+    global _users
+    _users = int(_this_thread.has_definitions)
+    if not _users:
+        _changes.close()
+    _lock.release()
+
+
+system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_leave_for_other_threads)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,9 @@ from samebits.torch.patches import autocast
 
 _KEY_SUFFIXES = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
+# PyTorch frees a kernel when it is removed, even if another thread has found it and is waiting for the GIL.
+_retired: deque[list[Any]] = deque(maxlen=32)
+
 
 @contextmanager
 def installed(is_ours: Callable[[], bool]) -> Iterator[None]:
@@ -32,6 +36,7 @@ def installed(is_ours: Callable[[], bool]) -> Iterator[None]:
             warnings.simplefilter("ignore")  # that a kernel is overridden
             for op, key, ours, theirs in _overrides():
                 library.m.impl(op.name().partition("::")[2], key, _choosing(is_ours, ours, theirs()), True)
+        _retired.append([torch.library.get_kernel(op, key) for op, key, *_ in _overrides()])
         _forget_resolutions()
         yield
     finally:
@@ -74,6 +79,7 @@ def _passing_on(op: OpOverload, key: str) -> Callable[..., Any]:
     return lambda keys, /, *args, **keywords: op.redispatch(keys & later, *args, **keywords)
 
 
+@functools.cache  # PyTorch keeps a token for each look-up
 def _registered(op: OpOverload, key: str) -> Callable[..., Any]:
     return torch.library.get_kernel(op, key).call_boxed
 
