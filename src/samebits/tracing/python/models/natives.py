@@ -40,7 +40,7 @@ from samebits.tracing.python.state.values import (
 )
 
 _KEY = (
-    "a dict or a set cannot have traced data as a key, since its value is not known until the function runs",
+    "Python cannot take traced data as a key here, since its value is not known until the function runs",
     "index an array or a list by it, or use np.unique, np.isin or np.bincount",
 )
 _LENGTH = (
