@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from samebits.torch.layouts import (
     mapped,
 )
 from samebits.torch.lowerings import table
+from samebits.torch.lowerings.optim import foreach
 from samebits.torch.lowerings.table import Draws
 from samebits.torch.programs import Program, in_memory_order, raise_faults
 from samebits.tracing.core.state import Origin, current
@@ -56,7 +57,10 @@ def _replaced(value: Any, varies: bool, operands: list[Any]) -> Any:
 
 
 class PlannedCall:
-    """An operation for one signature. `fixed` has the positions of the numbers that are compiled in."""
+    """An operation for one signature. `fixed` has the positions of the numbers that are compiled in.
+
+    `call_anew` runs the operation for any other signature.
+    """
 
     def __init__(
         self,
@@ -66,8 +70,9 @@ class PlannedCall:
         ordinal: int,
         fixed: set[int],
         family: Family | None,
+        call_anew: Callable[[Sequence[Any], dict[str, Any]], Any],
     ) -> None:
-        self._op = op
+        self._op, self._call_anew = op, call_anew
         self._is_in_place, self._fixed = table.is_in_place(op), fixed
         self._args, self._keywords, operands = _with_operands(op, args, keywords)
         self._inputs = [Layout.of(each) if isinstance(each, Tensor) else type(each) for each in operands]
@@ -116,6 +121,10 @@ class PlannedCall:
     def run(self, values: list[Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         program = self.program
         if self._may_overlap and self._overlaps(values):
+            if foreach.stores_by_rows(self._op) and _rows_meet(args):
+                for row in foreach.rows(args):
+                    self._call_anew(row, keywords)
+                return None
             _copies = self._read_copies(values, args, keywords)  # which must outlive the run
         generator = generator_among(args, keywords) if program.draws else None
         try:
@@ -172,13 +181,34 @@ class PlannedCall:
             ]
             if met and at not in written:
                 layout = Layout.of(operands[at])
-                if torch.Tag.pointwise in self._op.tags:
+                if torch.Tag.pointwise in self._op.tags or foreach.stores_by_rows(self._op):
                     _refuse_partial_overlap(operands[met[0]], operands[at])
                 copies.append(copy := operands[at].as_strided((layout.span,), (1,)).clone())
                 values[at] = copy.data_ptr()
             elif met and any(values[other] == start for other in met):
                 raise table.unsupported("writing twice to one tensor", self._op)
         return copies
+
+
+def _rows_meet(args: Sequence[Any]) -> bool:
+    """Whether a target's range of bytes meets that of a tensor in another row."""
+
+    def bounds(tensor: Tensor) -> tuple[int, int]:
+        return tensor.data_ptr(), tensor.data_ptr() + Layout.of(tensor).span * tensor.itemsize
+
+    ranges = sorted(
+        (*bounds(each), row, at == 0)
+        for row, own in enumerate(foreach.rows(args))
+        for at, each in enumerate(leaves(own))
+        if isinstance(each, Tensor) and each.numel()
+    )
+    unended: set[tuple[int, int, bool]] = set()
+    for start, end, row, is_target in ranges:
+        unended = {each for each in unended if each[0] > start}
+        if any(other != row and (is_target or is_written) for _, other, is_written in unended):
+            return True
+        unended.add((end, row, is_target))
+    return False
 
 
 def _refuse_partial_overlap(target: Tensor, source: Tensor) -> None:

@@ -132,7 +132,7 @@ class Operation:
         fixed = set(known.positions if type(known) is _Fixed else ())
 
         def traced(args: Sequence[Any], keywords: dict[str, Any]) -> Program:
-            return PlannedCall(self.op, args, keywords, ordinal, fixed, family).program
+            return PlannedCall(self.op, args, keywords, ordinal, fixed, family, self).program
 
         family: Family | None = self._resizing.family_of((args, keywords), traced, room)
         if family and not room and family not in self._families:  # Compile all that later sizes may need.
@@ -143,7 +143,7 @@ class Operation:
                 return result
         while True:
             try:
-                call = PlannedCall(self.op, args, keywords, ordinal, fixed, family)
+                call = PlannedCall(self.op, args, keywords, ordinal, fixed, family, self)
                 break
             except UnknownValueError as error:
                 if not (needed := {each for each in error.culprits if isinstance(each, int)} - fixed):

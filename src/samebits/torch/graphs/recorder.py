@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -31,6 +32,7 @@ from samebits.torch.layouts import (
     torch_device,
 )
 from samebits.torch.lowerings import table
+from samebits.torch.lowerings.optim import foreach
 from samebits.torch.lowerings.table import aten
 
 _META = torch.device("meta")
@@ -165,6 +167,8 @@ class Recorder(TorchDispatchMode):
         if op is aten.native_batch_norm.default and values["training"]:  # whose schema does not say so
             written += values["running_mean"], values["running_var"]
         fusable = has_lowering and len(set(ordinals)) == 1 and not keywords.get("pin_memory")
+        if foreach.stores_by_rows(op) and _rows_share_a_target(operands[0]):
+            fusable = False
         step = Step(
             op, operands[0], operands[1], results, tuple(filter(None, leaves(written))), ordinal, fusable
         )
@@ -208,6 +212,13 @@ class Recorder(TorchDispatchMode):
             else:
                 second.append(step)
         return first, second
+
+
+def _rows_share_a_target(args: Sequence[Any]) -> bool:
+    """Whether one row of a `_foreach_` operation stores into a buffer that another uses."""
+    rows = ({each.buffer for each in leaves(row) if type(each) is Part} for row in foreach.rows(args))
+    users = Counter(buffer for row in rows for buffer in row)
+    return any(users[target.buffer] > 1 for target in args[0])
 
 
 def _take_a_draw() -> tuple[int, int]:
