@@ -164,6 +164,42 @@ def test_an_error_names_the_operation_and_the_line():
     assert "airy_ai(x + 1)" in caught.value.where.text()
 
 
+def test_a_float_that_changes_keeps_the_sign_of_its_zero(caplog):
+    scaled, scales = compiled(lambda x, scale: x * scale, dynamic=True), [-0.0, 0.0, -0.0]
+    assert repr([scaled(torch.ones(()), scale).item() for scale in scales]) == repr(scales)
+    assert not caplog.records
+
+
+def test_each_row_of_a_foreach_operation_sees_what_earlier_rows_stored():
+    def function(a, b):
+        c, d = a + 1, b + 1
+        torch._foreach_add_([a, b], [b, a])
+        torch._foreach_mul_([c, d, c], [d, c, c])
+        torch._foreach_add_([d[:2], d[1:]], 1)
+        return c, d
+
+    def outcome_of(function):
+        a, b = torch.tensor([1.0, 2, 3]), torch.tensor([2.0, 0, 1])
+        made = function(a, b)
+        torch._foreach_addcmul_([a, b], [b, a], [b, a], torch.tensor([2.0, 3]))
+        torch._foreach_mul_([a[0], b[0]], a[0])
+        with pytest.raises(RuntimeError, match="single memory location"):
+            torch._foreach_add_([a[1:]], [a[:2]])
+        return [each.tolist() for each in (a, b, *made)]
+
+    expected = outcome_of(function)
+    with sb.torch.reproducible():
+        assert outcome_of(function) == outcome_of(compiled(function)) == expected
+
+
+@pytest.mark.parametrize("wrapped", [compiled, sb.torch.function])
+def test_a_batch_of_gradients_is_refused(wrapped):
+    x = torch.ones(2, requires_grad=True)
+    with pytest.raises(sb.CompileError, match="is_grads_batched") as caught:
+        torch.autograd.grad(wrapped(lambda x: x * x)(x), x, torch.eye(2), is_grads_batched=True)
+    assert "is_grads_batched=True" in caught.value.where.text()
+
+
 def test_a_second_derivative_is_refused():
     with sb.torch.reproducible(), pytest.raises(sb.CompileError, match="second derivative"):
         x = torch.ones((), requires_grad=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ from samebits.torch.graphs.recording import Output, Recording, record
 from samebits.torch.graphs.steps import Part, Symbolic, Unrecordable, symbolics_in
 
 _MOST_SIZES = 4096
+_UNCOMPILED = "run this part of the model without torch.compile"
 
 _log = logging.getLogger("samebits.torch")
 
@@ -63,6 +65,7 @@ class CompiledGraph:
         inputs, returned = recording.inputs, recording.returned
         self._tensors = [(at, each.buffer) for at, each in enumerate(inputs) if type(each) is Part]
         self._positions = {buffer: at for at, buffer in self._tensors}
+        self._zeros = [self._positions[buffer] for buffer in recording.zeros]
         self._symbols = [
             (at, each.expression.name)
             for at, each in enumerate(inputs)
@@ -100,7 +103,8 @@ class CompiledGraph:
     def run(self, *given: Any) -> Any:
         sizes = {name: given[at] for at, name in self._symbols}
         may_have_tangents = forward_ad._current_level >= 0
-        if may_have_tangents or (self._written and self._writes_overlap(given, sizes)):
+        has_negative_zero = self._zeros and any(math.copysign(1, given[at].item()) < 0 for at in self._zeros)
+        if may_have_tangents or has_negative_zero or (self._written and self._writes_overlap(given, sizes)):
             return self._unfused(*given)
         if self._is_differentiable:
             linked = [given[at] for at, _ in self.recording.terms]
@@ -237,9 +241,12 @@ class _GraphFunction(torch.autograd.Function):
     @staticmethod
     @hide_from_dynamo
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
+        if not all(each is None or torch._C._has_storage(each) for each in gradients):
+            why = "a compiled graph takes no sparse gradient, and no batch of them as in `is_grads_batched`"
+            raise CompileError(why, caller_span(), _UNCOMPILED)
         if torch.is_grad_enabled():
             why = "a compiled graph has no second derivative, which `create_graph=True` asks for"
-            raise CompileError(why, caller_span(), "run this part of the model without torch.compile")
+            raise CompileError(why, caller_span(), _UNCOMPILED)
         buffers = context.graph.saved_buffers(context.saved_tensors, context.sizes)
         context.maybe_clear_saved_tensors()
         return None, *context.graph.backward(buffers, gradients, context.sizes)

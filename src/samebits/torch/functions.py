@@ -216,6 +216,9 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *cotangents: Tensor) -> tuple[Any, ...]:
+        if not all(map(torch._C._has_storage, cotangents)):
+            why = "a function from sb.torch.function takes no sparse gradient, and no batch of gradients"
+            raise CompileError(why, caller_span(), "pass dense ones, without `is_grads_batched`")
         form, (*tensors, checksum) = context.form, context.saved_tensors
         inexact = list(itertools.compress(cotangents, context.is_inexact))
         made = _Gradient.apply(form, context.floats, len(tensors), *tensors, *inexact, checksum)

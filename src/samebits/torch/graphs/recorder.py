@@ -48,6 +48,7 @@ class Recorder(TorchDispatchMode):
         self._buffers: dict[int, tuple[int, Tensor]] = {}  # by storage, each with the tensor that it keeps
         self.given: set[int] = set()
         self._numbers: dict[int, Any] = {}  # Python's floats, which Dynamo passes as tensors, by buffer
+        self.zeros: set[int] = set()  # those of them that were taken to be +0.0
         self._draws: dict[int, tuple[int, int]] = {}  # the random state before a step, by its identity
 
     def take_steps(self) -> list[Step]:
@@ -127,10 +128,15 @@ class Recorder(TorchDispatchMode):
         return self._new(real)
 
     def _item(self, tensor: Tensor) -> Any:
-        if (number := self._numbers.get(self.described(tensor).buffer)) is None:
+        if (number := self._numbers.get(buffer := self.described(tensor).buffer)) is None:
             raise Unrecordable("the graph reads an element")
+        if not isinstance(number, torch.SymFloat):
+            return number
         # SymPy would reorder arithmetic on floats, so Dynamo must guard the value instead.
-        return float(number) if isinstance(number, torch.SymFloat) else number
+        if value := float(number):
+            return value
+        self.zeros.add(buffer)
+        return 0.0
 
     def _view(self, op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         stem = table.stem_of(op)

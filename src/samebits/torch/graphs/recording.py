@@ -37,6 +37,7 @@ class Recording(NamedTuple):
 
     `returned` has a number, an `Output`, or the `Part` of an argument that is returned as it is. `terms` are
     the addends of the arguments' gradients, each with its argument's position, in the order of their sum.
+    `zeros` are the buffers of float arguments that must be +0.0, which Dynamo's guards cannot tell from -0.0.
     """
 
     inputs: list[Any]
@@ -46,6 +47,7 @@ class Recording(NamedTuple):
     returned: list[Any]
     backward: list[Step]
     terms: list[tuple[int, Part]]
+    zeros: set[int]
 
 
 def record(module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Recording:
@@ -86,7 +88,8 @@ def record(module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Recording:
     if any(part.buffer in lasting for step in backward for part in step.written):
         raise Unrecordable("the backward pass stores into an argument or a result")
     backward = needed_for(backward, [part for _, part in terms])
-    return Recording(inputs, recorder.constants, recorder.layouts, forward, returned, backward, terms)
+    constants, layouts = recorder.constants, recorder.layouts
+    return Recording(inputs, constants, layouts, forward, returned, backward, terms, recorder.zeros)
 
 
 @contextmanager
