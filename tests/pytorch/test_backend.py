@@ -164,8 +164,9 @@ def test_an_error_names_the_operation_and_the_line():
     assert "airy_ai(x + 1)" in caught.value.where.text()
 
 
-def test_a_float_that_changes_keeps_the_sign_of_its_zero(caplog):
-    scaled, scales = compiled(lambda x, scale: x * scale, dynamic=True), [-0.0, 0.0, -0.0]
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_float_that_changes_keeps_the_sign_of_its_zero(dynamic, caplog):
+    scaled, scales = compiled(lambda x, scale: x * scale, dynamic=dynamic), [-0.0, 0.0, -0.0]
     assert repr([scaled(torch.ones(()), scale).item() for scale in scales]) == repr(scales)
     assert not caplog.records
 

@@ -20,6 +20,7 @@ from samebits.errors import CompileError, Error
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.torch import mode
+from samebits.torch.graphs import zeros
 from samebits.torch.graphs.formulas import Formulas, Sizes
 from samebits.torch.graphs.gradients import backward_without
 from samebits.torch.graphs.interpreter import GraphInterpreter
@@ -51,6 +52,7 @@ def compile_graph(
             return GraphInterpreter(module).run(*given)
 
     try:
+        zeros.guard_signs()
         with mode.definitions():
             graph = CompiledGraph(record(module, arguments), unfused)
     except Exception as error:  # if eager code would raise it too, it will, at the right time and place
