@@ -26,6 +26,10 @@ HELPERS = define("""
         return v
     def plain(v):
         return v
+    @sb.func
+    def bump(v: sb.f32):
+        v += 1
+    ONE = np.array(1.0)
     TABLE = np.zeros(300)
     LOOP = []
     LOOP.append(LOOP)
@@ -64,6 +68,17 @@ REFUSED = [
     ("x[0] = 1j // 2", "no meaning for complex"),
     ("x[0] = abs(sb.group_reduce(1j, 'max'))", "not combine them by 'max'"),
     ("x[1::0] = 0", "step cannot be zero"),
+    ("v = np.array(1.0); w = v; w += 1; x[0] = v", "may be a 0-d array"),
+    ("v = np.zeros(()); w = np.asarray(v) if n else 1.0; v += 1; x[0] = w", "may be a 0-d array"),
+    ("v = np.array(1j).copy(); w = (v,); v *= 2; x[0] = w[0].real", "may be a 0-d array"),
+    ("v = np.array(x[0]); bump(v); x[0] = v", "may be a 0-d array"),
+    ("v = np.array(1.0); w = max(v, n); v += 1; x[0] = w", "may be a 0-d array"),
+    ("v = np.asarray(x[..., 0])", "view of a 0-d array"),
+    ("v = ONE; v += 1", "may be a 0-d array"),
+    ("v = np.array(x[0]); v += np.float64(n)", "would keep it an f32"),
+    ("v = np.array(x[0]); v.fill(2)", "cannot fill a 0-d array"),
+    ("v = np.array(x[0]); v.reshape(1)[0] = 2", "view of a 0-d array"),
+    ("v = x[:1].squeeze(); v += 1", "is a 0-D array"),
     ("v = x[..., 0]; v += 1", "is a 0-D array"),
     ("x[0] = x[..., 1] if n else 0.0", "between a 0-D array of f32 and a float"),
     ("v = m[..., 0, ...]", "only one `...`"),

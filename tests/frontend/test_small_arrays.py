@@ -32,6 +32,9 @@ def accumulate(total, rows):
     for row in rows:
         total += row
 @sb.func
+def step(p: tuple[sb.f64, int], limit):
+    return (p[0] + 1, p[1]) if limit > 2 else p
+@sb.func
 def both(v):
     return v * 2, np.outer(v, v)
 """
@@ -52,6 +55,17 @@ def agrees(body, device="reference"):
 
 WHOLE_ROWS = [
     "out[i, 0] = x[i]",
+    "t = np.zeros(()); u = t.copy()\nfor v in x[i]:\n    t += v\nw = t + 1; w += 1; y[i] = t, u, w",
+    "t = x[i, :1].reshape(()); x[i] = 4; u = x[i].sum().astype(float); v = u; v += 1; y[i] = t, u, v",
+    "a[0] = np.nan; v = a[0]; y[0] = v in (1, v), v in (a[0],), (v * 2, 1) == (v * 2, 1)",
+    "a[:] = np.nan; p = q = a[0], 1\nif i > 1:\n    q = p if i > 3 else (a[0], 1)\ny[0] = p == q, p != q, 0",
+    "a[0] = np.nan; p = a[0], i; q = step(p, i); r = step(p, i); y[0] = p == q, q == r, r == step(r, 5 - i)",
+    "a[:] = np.nan; u = v = a[0]; w = a[1]\nfor k in range(i):\n"
+    "    x[k] = u in (v,), a[k] in (u,), v in (w,)\n"
+    "    u, v = (v, w) if k % 2 else (a[k], u)\ny[0] = u in (v,), u in (w,), +v in (v,)",
+    "a[:] = np.nan; u = np.nan\nfor k in range(i):\n    v = a[k]; x[k] = u in (v,), u in (np.nan,), 0; u = v",
+    "a[:] = np.nan; t = a[0], a[1], a[2]; v = t[i % 3]; y[0] = v in t, v in t[1:], (v,) == (t[i // 2],)",
+    "v = np.nan if i % 2 else float('nan'); y[0] = v in (np.nan,), v in (v,), v == v",
     "x[i] += 2 * y[i]",
     "x[i] = x[i, ::-1]",
     "m[i] = m[i].T",

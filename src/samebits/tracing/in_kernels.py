@@ -23,6 +23,7 @@ from samebits.frontend.semantics.overloads import stored_items
 from samebits.frontend.semantics.promotion import as_number
 from samebits.frontend.semantics.sequences.iteration import as_lazy, items_of
 from samebits.frontend.semantics.values import (
+    NONE,
     ArrayValue,
     Number,
     PullArray,
@@ -31,9 +32,12 @@ from samebits.frontend.semantics.values import (
     Static,
     Thing,
     Tuple,
+    arrays_behind,
     has_axes,
+    is_0d,
     is_small,
     scalars_in,
+    standing_for,
 )
 from samebits.introspection.origins import package_of
 from samebits.ir.nodes import Const, Value
@@ -53,6 +57,10 @@ from samebits.tracing.rules.ufuncs import call_ufunc
 
 _LONGEST = (1 << 62) - 1
 _VIEWS_IF_CONTIGUOUS = ("ravel", "ascontiguousarray", "asfortranarray")
+_VIEWS = (
+    *_VIEWS_IF_CONTIGUOUS,
+    *"asarray asanyarray atleast_1d atleast_2d atleast_3d expand_dims reshape squeeze transpose view".split(),
+)
 _AS_IN_NUMPY = "check the shapes, axes and types on this line: small arrays follow NumPy's rules"
 
 
@@ -108,6 +116,8 @@ class _Call:
         self._outputs: list[Node] = []
         self._lengths: dict[Value, int] = {}
         self._results: list[Any] = []
+        self._viewed: Thing = NONE  # the 0-d array of which the result may be a view
+        self._stays_array = False
         self._may_copy = getattr(function, "__name__", "") in _VIEWS_IF_CONTIGUOUS
 
     def lower(self, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
@@ -118,6 +128,8 @@ class _Call:
                 isinstance(each, Static) and each.object in ("A", "K") for each in (*args, *keywords.values())
             ):
                 raise emit.error("a small array has no order in memory to follow", 'pass order="C" or "F"')
+        if args and (is_0d(args[0]) or (isinstance(args[0], Number) and arrays_behind(args[0]))):
+            self._note_0d(args[0], keywords)
         with untraced(), setting({CURRENT: self._trace}):
             given = (
                 list(map(self._traced, args)),
@@ -133,6 +145,16 @@ class _Call:
         for node, array, position in written:
             self._store(array, inputs.get(node), self._results[position])
         return finish()
+
+    def _note_0d(self, first: Thing, keywords: Mapping[str, Thing]) -> None:
+        """The rules take a 0-d array for its number, so they do not see what shares or changes it."""
+        name = getattr(self._function, "__name__", "")
+        if name == "fill":
+            why = "a kernel cannot fill a 0-d array"
+            raise self._emit.error(why, "assign a new number, or make an array of one element")
+        if name in _VIEWS or "copy" in keywords:
+            self._viewed = first
+        self._stays_array = name in (*_VIEWS, "copy", "astype")
 
     def _run(self, args: list[Any], keywords: dict[str, Any]) -> Any:
         try:
@@ -256,8 +278,16 @@ class _Call:
         tracer = lift(result)
         form = Form(tracer.type, tracer.shape)
         for whole, thing in self._given.values():
-            if whole.storage is tracer.storage and isinstance(thing, ArrayValue) and tracer.shape:
-                return self._view(tracer, whole, thing)
+            if whole.storage is tracer.storage and has_axes(thing):
+                if tracer.shape:
+                    return self._view(tracer, whole, thing)
+                if tracer.kind is ARRAY and whole.shape == (1,) * whole.ndim and tracer.type is whole.type:
+                    return lambda: small_arrays.elements_of(emit, thing)[0]
+        if self._viewed is not NONE and (form.shape or isinstance(self._viewed, ArrayValue)):
+            raise emit.error(
+                "a kernel cannot take a view of a 0-d array",
+                "use it as it is, or copy it, as with np.array(v) or np.array([v])",
+            )
         position = self._output(tracer.node)
         if not is_static(form.shape):
             length = next(length for length, extent in self._lengths.items() if form.shape == (extent,))
@@ -267,6 +297,8 @@ class _Call:
             made = small_arrays.make(emit, form, self._results[position])
             for part in scalars_in(made):
                 part.weak = tracer.kind is WEAK and part.type is not BOOL
+            if (tracer.kind is ARRAY or self._stays_array) and not form.shape:
+                return standing_for(made, arrays_behind(self._viewed) | {emit.span})
             return made
 
         return finish

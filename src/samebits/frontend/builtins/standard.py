@@ -49,11 +49,13 @@ from samebits.frontend.semantics.values import (
     Thing,
     Tuple,
     Walk,
+    arrays_behind,
     as_record,
     boolean,
     describe,
     integer,
     scalars_in,
+    standing_for,
     type_named_by,
 )
 from samebits.ir.nodes import Const, Value
@@ -160,6 +162,11 @@ def _extreme(op: str, emit: Emitter, first: Thing, /, *others: Thing) -> Thing:
         raise emit.error(f"`{op}` got an empty tuple", "pass at least one number")
     kind = computed_as(_chosen_kind(emit, scalars))
     return reduce(lambda a, b: operate(emit, op, kind, (a, b)), scalars)
+
+
+def _extreme_object(op: str, emit: Emitter, first: Thing, /, *others: Thing) -> Thing:
+    """Python's own give one of their arguments, which may be a 0-d array."""
+    return standing_for(_extreme(op, emit, first, *others), arrays_behind(Tuple((first, *others))))
 
 
 def _extreme_of_walk(op: str, emit: Emitter, walk: Walk) -> Thing:
@@ -340,8 +347,8 @@ LOWERINGS: dict[object, Lowering] = {
     **dict.fromkeys((np.rint, np.round), partial(_whole, "round", False)),
     abs: partial(_or_own, "__abs__", _abs),
     np.abs: _abs,
-    min: partial(_extreme, "min"),
-    max: partial(_extreme, "max"),
+    min: partial(_extreme_object, "min"),
+    max: partial(_extreme_object, "max"),
     np.minimum: lambda emit, x, y, /: _extreme("min", emit, x, y),
     np.maximum: lambda emit, x, y, /: _extreme("max", emit, x, y),
     np.where: _where,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -33,6 +34,7 @@ from samebits.frontend.semantics.values import (
     Static,
     Thing,
     Tuple,
+    arrays_behind,
     boolean,
     buffers_in,
     describe,
@@ -73,6 +75,13 @@ class Compilation(Emitter):
         self._sequences: dict[int, tuple[object, Thing]] = {}  # by id, with the sequence kept alive
 
     def lift(self, value: object, name: str = "") -> Thing:
+        thing = self._lifted(value, name)
+        if isinstance(thing, ScalarValue) and isinstance(value, float | np.floating) and math.isnan(value):
+            thing.serial = -1 - len(self._sequences)  # it is older than all that the kernel computes
+            return self._sequences.setdefault(id(value), (value, thing))[1]
+        return thing
+
+    def _lifted(self, value: object, name: str) -> Thing:
         if overloads.is_number(value) and self.captures.answer(overloads.has_own_operators, type(value)):
             return Static(value)
         if isinstance(value, complex | np.complex64):
@@ -215,7 +224,7 @@ class Compilation(Emitter):
 
     def _inline_helper(self, source: KernelSource, arguments: dict[str, Thing]) -> Thing:
         everything = Tuple(tuple(arguments.values()))
-        if buffers_in(everything) or not self.reachable:
+        if buffers_in(everything) or not self.reachable or self.follows_objects:
             return self.inline(source, arguments)
         scalars, firsts = scalars_in(everything), dict[Value, int]()
         integers = [each.value for each in scalars if each.type.is_integer]
@@ -224,12 +233,14 @@ class Compilation(Emitter):
         key = source, outline(everything), _known(everything), ranges, repeats
         if (earlier := self._inlined.get(key)) and earlier.can_be_copied:
             self.spend(everything.size)
+            self.lost_objects = True
             return earlier.copy(self, scalars)
         site, start, used_group, self.uses_group = self.span, len(self.body), self.uses_group, False
         iterators = self.iterators
         try:
             result = self.inline(source, arguments)
-            if not earlier and not self.first_error and self.iterators == iterators:
+            is_plain = self.iterators == iterators and not arrays_behind(result)
+            if not earlier and not self.first_error and is_plain:
                 self._inlined[key] = Inlined(site, scalars, self.body[start:], result, self.uses_group)
         finally:
             self.uses_group |= used_group
@@ -259,9 +270,12 @@ class Compilation(Emitter):
                 facts = self._facts.setdefault(key, LoopFindings())
                 variables = LoopVariables(self, facts)
                 result = Statements(self, source, variables, caller).run(arguments, launched=launched)
-                if variables.should_be_sure == facts.sure:
+                if variables.should_be_sure != facts.sure:
+                    self._facts[key] = LoopFindings(sure=variables.should_be_sure)
+                elif len(self._active) == 1 and self.follows_objects and self.lost_objects:
+                    self.lost_objects = False
+                else:
                     break
-                self._facts[key] = LoopFindings(sure=variables.should_be_sure)
                 self.try_again(checkpoint)
         finally:
             self._active.pop()
@@ -324,6 +338,7 @@ def _known(thing: Thing) -> Hashable:
         (
             scalar.kind,
             scalar.origin,
+            scalar.arrays,
             scalar.literal,
             scalar.value if isinstance(scalar.value, Const) else None,
         )

@@ -35,7 +35,9 @@ class Inlined:
         copier.values = {old.value: new.value for old, new in zip(self._arguments, arguments, strict=True)}
         emit.body += copier.body(self._body)
         emit.uses_group |= self._uses_group
-        scalars = (replace(each, value=copier.value(each.value)) for each in scalars_in(self._result))
+        scalars = (
+            replace(each, value=copier.value(each.value), source=()) for each in scalars_in(self._result)
+        )
         return with_scalars(self._result, scalars)
 
 

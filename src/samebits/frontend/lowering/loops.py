@@ -15,6 +15,7 @@ from typing import TypeVar
 from samebits.frontend.lowering.variables import Bindings, Variables, VariableState
 from samebits.frontend.semantics.arrays import copies
 from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.identity import LoopHead
 from samebits.frontend.semantics.joins import Join, common_kind, one_of
 from samebits.frontend.semantics.promotion import convert
 from samebits.frontend.semantics.values import WEAK_INT, ScalarValue, Thing
@@ -101,6 +102,9 @@ class LoopVariables(Variables):
         self.bindings = before | heads
 
         loop = Loop(Label(), Label(), [], [])
+        start = LoopHead(loop)
+        for head, entry_scalar in _paired(heads, before):
+            head.source, start.entries[head.serial] = start, entry_scalar
         with emit.loop(*counters, loop=loop) as done:
             loop.initial += initial
             loop.head.values += (scalar.value for head in heads.values() for scalar in head.scalars)
@@ -126,6 +130,7 @@ class LoopVariables(Variables):
             repeat = loop.body[-1]
             assert isinstance(repeat, Jump)
             repeat.values += again
+            start.close(emit, repeat, {head.serial: end for head, end in _paired(heads, ends)})
 
         # A variable that only the ways out assign is, on the other ways out, just as it came in.
         for bindings in map(self._at_jump.__getitem__, emit.jumps_to(done)):
@@ -189,7 +194,7 @@ class LoopVariables(Variables):
         for name, end in ends.items():
             for at, pair in enumerate(zip(heads[name].scalars, end.scalars, strict=True)):
                 old, new = pair[0], one_of(pair, common_kind(self._emit, pair, round_loop=True), Join())
-                if (new.kind, new.origin) != (old.kind, old.origin):
+                if (new.kind, new.origin, new.arrays) != (old.kind, old.origin, old.arrays):
                     wider[site, name, at] = new
                     self._emit.derive(new.value, (each.value for each in pair))
                     turned_float |= new.type.is_float and not old.type.is_float
@@ -251,6 +256,11 @@ class LoopVariables(Variables):
             wide = replace(scalar, value=convert(self._emit, scalar, I64), weak=False, literal=None)
             self.bindings[name] = self.bindings[name].holding([*scalars[:at], wide, *scalars[at + 1 :]])
         return True
+
+
+def _paired(heads: Bindings, others: Bindings) -> Iterator[tuple[ScalarValue, ScalarValue]]:
+    for name, head in heads.items():
+        yield from zip(head.scalars, others[name].scalars, strict=True)
 
 
 def _is_read(scalar: ScalarValue) -> bool:

@@ -21,20 +21,24 @@ from samebits.frontend.semantics.operations import indexing
 from samebits.frontend.semantics.sequences import iteration
 from samebits.frontend.semantics.sequences.ranges import Counter, SureCounter, known_range
 from samebits.frontend.semantics.values import (
+    HELD_ELSEWHERE,
     MAX_ELEMENTS,
     NONE,
     UNNAMED_ARRAY,
     ArrayValue,
     Compound,
+    Number,
     Range,
     ScalarValue,
     Static,
     Structured,
     Thing,
     Tuple,
+    arrays_behind,
     describe,
     integer,
     is_0d,
+    standing_for,
 )
 from samebits.ir.nodes import Const, Label, Value
 from samebits.ir.types import F32, I64
@@ -57,6 +61,7 @@ class Statements(Expressions):
     _exit: Label | None = None  # where a helper's `return` goes
     _loop: tuple[Label, ...] = ()  # where `break` and `continue` go
     _turns: tuple[Hashable, ...] = ()  # which turn it is of each unrolled loop around
+    _lent: frozenset[Hashable] = frozenset()  # the 0-d arrays among the arguments
 
     def run(self, arguments: dict[str, Thing], *, launched: bool) -> Thing:
         """Lower the body, as a kernel's if it is `launched`, and give its result."""
@@ -84,6 +89,7 @@ class Statements(Expressions):
         is_starred = name == getattr(source.tree.args.vararg, "arg", None)
         if name in source.annotations and not is_starred and not is_default:
             thing = conform(self.emit, thing, source.annotations[name], f"`{name}`", launched=launched)
+        self._lent |= arrays_behind(thing)
         self.variables.write(parameter.arg, thing)
 
     def _statements(self, body: Sequence[ast.stmt]) -> None:
@@ -152,7 +158,10 @@ class Statements(Expressions):
             if is_0d(old):
                 why = f"`{node.target.id}` is a 0-D array, and this would leave its element as it was"
                 raise emit.error(why, f"update `{node.target.id}[()]`, or a variable that is read from that")
-            return self._bind(node.target, self.combine(old, node.op, node.value, in_place=True))
+            new = self.combine(old, node.op, node.value, in_place=True)
+            if isinstance(old, Number) and arrays_behind(old):
+                new = self._updated_0d(node.target.id, self.symbol(node.op), old, new)
+            return self._bind(node.target, new)
         place = self._place(node.target)
         if isinstance(place, indexing.Masked):
             return indexing.update(emit, place, self.symbol(node.op), self.evaluate(node.value))
@@ -160,6 +169,22 @@ class Statements(Expressions):
         new = self.combine(old, node.op, node.value, in_place=True)
         if new is not place:  # a view has been changed in place
             indexing.store(emit, place, new)
+
+    def _updated_0d(self, name: str, symbol: str, old: Number, new: Thing) -> Thing:
+        """NumPy changes a 0-d array in place. A new number does as well only if nothing else holds it."""
+        arrays = arrays_behind(old)
+        others = [state.thing for other, state in self.variables.bindings.items() if other != name]
+        if arrays & {HELD_ELSEWHERE, *self._lent, *arrays_behind(Tuple(tuple(others)))}:
+            effect = "also change it for another variable or function that may hold it"
+        elif not (isinstance(new, Number) and new.type is old.type):
+            effect = f"keep it {describe(old)}, though the result is {describe(new)}"
+        else:
+            return standing_for(new, arrays)
+        raise self.emit.error(
+            f"`{name}` may be a 0-d array, and NumPy's `{symbol}=` would {effect}",
+            f"write `{name} = {name} {symbol} ...` for a new number; to change it in place, make an array "
+            "of one element, as with np.zeros(1)",
+        )
 
     def _bind(self, target: ast.expr, thing: Thing) -> None:
         emit, statement = self.emit, self.emit.span

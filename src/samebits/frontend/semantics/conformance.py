@@ -101,8 +101,10 @@ class _Matcher:
             return thing if is_right else None
         if type_ := type_named_by(annotation):
             if type_.is_complex:
-                return self._complex(thing, annotation, type_) if isinstance(thing, Number) else None
-            return self._number(thing, annotation, type_) if isinstance(thing, ScalarValue) else None
+                number = self._complex(thing, annotation, type_) if isinstance(thing, Number) else None
+            else:
+                number = self._number(thing, annotation, type_) if isinstance(thing, ScalarValue) else None
+            return number and _as_same_object(number, thing)
         sort = type(None) if annotation is None else origin or annotation
         if not isinstance(sort, type) or sort in (Any, object):
             return thing  # a type variable or the like says nothing that can be checked
@@ -129,6 +131,13 @@ class _Matcher:
                 return None
         as_python_number = ScalarValue(scalar.value, True, scalar.literal) if scalar.type is I64 else scalar
         return ScalarValue(convert_exactly(emit, as_python_number, type_, self._subject))
+
+
+def _as_same_object(new: Thing, old: Thing) -> Thing:
+    """An annotation makes no copy in Python."""
+    for part, before in zip(scalars_in(new), scalars_in(old), strict=False):
+        part.arrays, part.serial, part.source = before.arrays, before.serial, before.source
+    return new
 
 
 def _is_instance(thing: Thing, sort: type) -> bool:

@@ -51,6 +51,8 @@ class Emitter(Builder, ABC):
         self._from_arrays: set[Value] = set()  # the integers that are computed from elements
         self.captures = Captures()
         self.uses_group = False
+        self.follows_objects = False  # whether a comparison has asked if two floats are one object
+        self.lost_objects = False  # whether code was lowered, before that, in a way that cannot tell
         self.locals: tuple[Buffer, ...] = ()  # the local buffers in view
         self.iterators: frozenset[Lazy] = frozenset()  # those in view that nothing has drawn on
         # Lowering goes on after an error, since the end of a loop may widen a variable and so remove it.

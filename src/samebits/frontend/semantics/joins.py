@@ -7,7 +7,7 @@ dead where the paths meet can have any types, and no separate analysis of livene
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from samebits.frontend.semantics.arrays import copies
@@ -15,11 +15,14 @@ from samebits.frontend.semantics.arrays.small_arrays import describe_with_shape
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import convert, fit_test, join_all, misfit, no_common_type
 from samebits.frontend.semantics.values import (
+    SERIALS,
     WEAK_FLOAT,
     WEAK_INT,
     ScalarKind,
     ScalarValue,
     Thing,
+    Tuple,
+    arrays_behind,
     boolean,
     buffers_in,
     is_0d,
@@ -177,7 +180,8 @@ def one_of(scalars: Sequence[ScalarValue], kind: ScalarKind, join: Join) -> Scal
         origin = next(filter(None, map(_wide_integer, scalars)), None)
     elif kind.type.is_integer:
         origin = next((scalar.origin for scalar in scalars if scalar.origin), None)
-    return ScalarValue(Value(kind.type, join.name), kind.weak, origin=origin, join=join)
+    arrays = arrays_behind(Tuple(tuple(scalars)))
+    return ScalarValue(Value(kind.type, join.name), kind.weak, origin=origin, join=join, arrays=arrays)
 
 
 def merge(emit: Emitter, name: str, paths: Sequence[Path], before: ScalarValue | None = None) -> ScalarValue:
@@ -195,6 +199,7 @@ def _build(emit: Emitter, name: str, paths: Sequence[Path], kind: ScalarKind) ->
         with emit.before(jump):
             values.append(join.admit(emit, scalar, kind, assigned_at))
     result = one_of([path.scalar for path in paths], kind, join)
+    result.source = paths
     if isinstance(values[0], Const) and len(set(values)) == 1 and not join.objection:
         result.value = values[0]
         return result
@@ -276,5 +281,27 @@ def select(emit: Emitter, position: Value, things: Sequence[Thing]) -> Thing:
         here = emit.op("eq", position, number)
         for scalar, new in zip(picked, row, strict=True):
             scalar.value = emit.op("select", here, join.admit(emit, new, scalar.kind), scalar.value)
+    if any(scalar.type.is_float for scalar in picked):
+        picked = _with_sources(emit, position, picked, rows)
     use(emit, result := with_scalars(things[0], iter(picked)))
     return result
+
+
+def _with_sources(
+    emit: Emitter, position: Value, picked: list[ScalarValue], rows: Sequence[Sequence[ScalarValue]]
+) -> list[ScalarValue]:
+    """Give each row a path of its own, through an empty branch, if a comparison will ask which was picked."""
+    if not emit.follows_objects:
+        emit.lost_objects = True
+        return picked
+    for number, row in enumerate(rows):
+        with emit.branch(emit.op("eq", position, number)) as branch:
+            for body in branch.bodies():
+                with emit.arm(branch, body):
+                    pass
+        here, elsewhere = emit.jumps_to(branch.label)
+        picked = [
+            replace(old, serial=next(SERIALS), source=[Path(here, new), Path(elsewhere, old)])
+            for old, new in zip(picked, row, strict=True)
+        ]
+    return picked

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
@@ -14,11 +15,14 @@ from samebits.ir.nodes import Body, Buffer, Const, Space, Value
 from samebits.ir.types import BOOL, COMPLEX_OF, F64, I64, Type, type_of_dtype
 
 if TYPE_CHECKING:
-    from samebits.frontend.semantics.joins import Join
+    from samebits.frontend.semantics.identity import LoopHead
+    from samebits.frontend.semantics.joins import Join, Path
 
 
+SERIALS = count()
 MAX_ELEMENTS = 64  # of a small array
 UNNAMED_ARRAY = "this array"  # until it is assigned to a name
+HELD_ELSEWHERE = "held elsewhere"  # among a scalar's `arrays`: one that more than this function can reach
 
 
 class ScalarKind(NamedTuple):
@@ -54,6 +58,10 @@ class ScalarValue:
     # What it is on some path, beyond its kind: a weak float's integer type, or an `enum.IntFlag`.
     origin: Type | type | None = None
     join: Join | None = None  # if it comes from a place where paths meet
+    # The 0-d arrays that NumPy may have here instead of a number, each named by the call that made it.
+    arrays: frozenset[Hashable] = frozenset()
+    serial: int = field(default_factory=SERIALS.__next__)  # of the Python object; a later one's is greater
+    source: Sequence[Path] | LoopHead = ()  # if it is one of several earlier objects
 
     @property
     def type(self) -> Type:
@@ -65,7 +73,7 @@ class ScalarValue:
 
     def is_like(self, other: ScalarValue) -> bool:
         mine, theirs = ((each.value, each.weak, each.literal, each.origin) for each in (self, other))
-        return mine == theirs
+        return mine == theirs and self.arrays == other.arrays
 
 
 @dataclass(eq=False, slots=True)
@@ -498,6 +506,17 @@ def scalars_in(thing: Thing) -> list[ScalarValue]:
         case Range():
             return [ScalarValue(thing.start), ScalarValue(thing.stop), ScalarValue(thing.step)]
     return []
+
+
+def arrays_behind(thing: Thing) -> frozenset[Hashable]:
+    """The 0-d arrays that its numbers may stand for."""
+    return frozenset[Hashable]().union(*(scalar.arrays for scalar in scalars_in(thing)))
+
+
+def standing_for(number: Thing, arrays: frozenset[Hashable]) -> Thing:
+    if not arrays:
+        return number
+    return with_scalars(number, (replace(part, arrays=arrays) for part in scalars_in(number)))
 
 
 def with_scalars(thing: Thing, scalars: Iterator[ScalarValue]) -> Thing:

@@ -13,6 +13,7 @@ from samebits.frontend.semantics import accesses
 from samebits.frontend.semantics.arrays import views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import (
+    HELD_ELSEWHERE,
     MAX_ELEMENTS,
     UNNAMED_ARRAY,
     ArrayValue,
@@ -24,6 +25,7 @@ from samebits.frontend.semantics.values import (
     Thing,
     describe,
     has_axes,
+    standing_for,
 )
 from samebits.ir import nodes
 from samebits.ir.evaluate import fold
@@ -224,7 +226,7 @@ def constant(emit: Emitter, array: np.ndarray[Any, Any], name: str) -> Thing | N
     if type_ is None or array.size > MAX_TABLE:
         return None
     if not array.ndim:
-        return numbers_of(type_, constants_in(array, type_))[0]
+        return standing_for(numbers_of(type_, constants_in(array, type_))[0], frozenset([HELD_ELSEWHERE]))
     emit.has_registers = True
     return ArrayValue(Registers(type_, array.shape, name or UNNAMED_ARRAY, constants_in(array, type_)))
 

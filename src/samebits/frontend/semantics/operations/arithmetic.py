@@ -16,6 +16,7 @@ from samebits.frontend.semantics import overloads
 from samebits.frontend.semantics.arrays import structured
 from samebits.frontend.semantics.arrays.pull_arrays import is_array
 from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.identity import is_one_object
 from samebits.frontend.semantics.operations import complex_numbers
 from samebits.frontend.semantics.promotion import (
     as_scalar,
@@ -30,6 +31,7 @@ from samebits.frontend.semantics.promotion import (
 )
 from samebits.frontend.semantics.sequences.iteration import as_lazy, items_of
 from samebits.frontend.semantics.values import (
+    Number,
     Record,
     ScalarKind,
     ScalarValue,
@@ -44,6 +46,7 @@ from samebits.frontend.semantics.values import (
     integer,
     is_complex,
     known_integer,
+    scalars_in,
     type_named_by,
 )
 from samebits.ir.nodes import Const, Value
@@ -112,6 +115,8 @@ def unary(emit: Emitter, symbol: str, operand: Thing) -> Thing:
             return _other_flags(emit, scalar.origin, known_integer(scalar))
         return operate(emit, "not", scalar.kind, [scalar])
     if symbol == "+":
+        if scalar.type.is_float or scalar.arrays:  # a new object
+            return ScalarValue(scalar.value, scalar.weak, origin=scalar.origin, join=scalar.join)
         return replace(scalar, origin=None) if isinstance(scalar.origin, type) else scalar
     if scalar.literal and _exact(scalar):
         return integer(-scalar.literal.number, computed=scalar.literal.computed)
@@ -295,7 +300,18 @@ def _contains(emit: Emitter, whole: Thing, part: Thing) -> Value:
     if not (isinstance(whole, Tuple) or as_lazy(whole)):
         raise emit.error(f"`in` needs a tuple, not {describe(whole)}", "compare with `<` and `<=`, or loop")
     items = whole.items if isinstance(whole, Tuple) else items_of(emit, whole)
-    return _combine(emit, "or", [truth(emit, compare(emit, "==", item, part)) for item in items])
+    return _combine(emit, "or", [items_match(emit, item, part) for item in items])
+
+
+def items_match(emit: Emitter, left: Thing, right: Thing) -> Value:
+    """As Python compares the items of tuples: an object matches itself, even if it is a NaN."""
+    equal = truth(emit, compare(emit, "==", left, right))
+    if isinstance(left, Number) and type(left) is type(right):
+        pairs = list(zip(scalars_in(left), scalars_in(right), strict=True))
+        if all(a.type.is_float and b.type.is_float for a, b in pairs):
+            same = _combine(emit, "and", [is_one_object(emit, a, b) for a, b in pairs])
+            return equal if same == boolean(False).value else emit.op("or", same, equal)
+    return equal
 
 
 def _compare_numbers(emit: Emitter, symbol: str, a: ScalarValue, b: ScalarValue) -> Value:
@@ -346,7 +362,7 @@ def _compare_objects(emit: Emitter, symbol: str, left: Thing, right: Thing) -> V
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         if len(left.items) == len(right.items) and left.is_list == right.is_list:
             pairs = zip(left.items, right.items, strict=True)
-            equal = _combine(emit, "and", [truth(emit, compare(emit, "==", a, b)) for a, b in pairs])
+            equal = _combine(emit, "and", [items_match(emit, a, b) for a, b in pairs])
             return equal if symbol == "==" else emit.op("not", equal)
     elif not any(isinstance(side, Static) and _equals_only_its_like(side.object) for side in (left, right)):
         return None

@@ -13,7 +13,7 @@ from typing import Any
 
 from samebits.errors import CompileError
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.operations.arithmetic import compare
+from samebits.frontend.semantics.operations.arithmetic import compare, items_match
 from samebits.frontend.semantics.overloads import Method, stored_items
 from samebits.frontend.semantics.promotion import truth
 from samebits.frontend.semantics.sequences.iteration import items_of
@@ -161,7 +161,7 @@ def _compare(method: str, emit: Emitter, left: Thing, right: Thing, /) -> Thing:
     for field in reversed(_fields_behind(left.sort, method)):
         if field.compare:
             a, b = (side.items[side.names.index(field.name)] for side in (left, right))
-            is_equal = truth(emit, compare(emit, "==", a, b))
+            is_equal = items_match(emit, a, b)
             decided = is_equal if symbol == "==" else truth(emit, compare(emit, symbol, a, b))
             answer = emit.op("select", is_equal, answer, decided)
     return ScalarValue(answer)
