@@ -217,3 +217,24 @@ def test_the_same_lines_in_numpy(body):
 
 def test_a_long_array_with_run_time_stores_on_each_device(device):
     agrees("v = np.arange(64.0); v[i * 9] = -1; a[:] = v[:60:3]", device)
+
+
+def test_a_nan_matches_itself_after_nested_loops():
+    agrees("""
+        a[:] = np.nan
+        u, v = a[0], a[1]
+        w = v
+        if i > 0:
+            for j in range(i):
+                for k in range(3):
+                    w = (u, v, w)[(i + 1) % 3]
+                    u = (u, v, w)[i % 3]
+                    if k == 0:
+                        continue
+                    u, v = v, u
+                if j == 2:
+                    break
+        for k in range(3):
+            v = w if i % 2 else u
+        y[0] = u in (v,), v in (w,), u in (w,)
+    """)

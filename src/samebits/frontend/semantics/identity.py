@@ -60,9 +60,11 @@ class LoopHead:
         """A value of the head, which says whether the two are one object as a turn starts."""
         key = frozenset(scalar.serial for scalar in pair)
         if key not in self._carried:
-            self._carried[key] = Value(BOOL)
-            self._loop.head.values.append(self._carried[key])
-            self._loop.initial.append(is_one_object(emit, *(self.entries.get(s.serial, s) for s in pair)))
+            value = self._carried[key] = Value(BOOL)
+            # This comes first, since by way of an outer loop it may add other pairs here.
+            initial = is_one_object(emit, *(self.entries.get(s.serial, s) for s in pair))
+            self._loop.head.values.append(value)
+            self._loop.initial.append(initial)
             self._unanswered.append(pair)
             self._answer(emit)
         return self._carried[key]
