@@ -222,19 +222,24 @@ def test_a_long_array_with_run_time_stores_on_each_device(device):
 def test_a_nan_matches_itself_after_nested_loops():
     agrees("""
         a[:] = np.nan
+        c = np.array([1, 3, 1, 2, 2, 0])
         u, v = a[0], a[1]
         w = v
-        if i > 0:
-            for j in range(i):
+        if i < 4:
+            for k in range(2 + i // 9):
                 for k in range(3):
-                    w = (u, v, w)[(i + 1) % 3]
-                    u = (u, v, w)[i % 3]
-                    if k == 0:
+                    w = (u, v, w)[2 + i // 9]
+                    u = (u, v, w)[1 + i // 9]
+                    if c[k] == 1:
                         continue
                     u, v = v, u
-                if j == 2:
+                if c[k] == 2:
                     break
-        for k in range(3):
-            v = w if i % 2 else u
+        if i > 0:
+            for k in range(3):
+                p, q = w, u
+                for _ in range(i):
+                    p, q = q, p
+                v = p
         y[0] = u in (v,), v in (w,), u in (w,)
     """)
