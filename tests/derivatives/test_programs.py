@@ -152,3 +152,35 @@ def test_gradients_run_under_the_checker_the_verifier_and_plans():
         descend(moved)
     plan.run()
     assert np.array_equal(moved, speed - 1e-3 * wanted[0])
+
+
+@pytest.mark.slow
+def test_a_recorded_gradient_of_too_long_a_loop_is_refused_with_a_remedy_that_works():
+    def unbounded(x, turns):
+        while turns > 0:
+            x, turns = np.sin(x), turns - 1
+        return x
+
+    def bounded(x, turns):
+        for turn in range(20_000):
+            if turn < turns:
+                x = np.sin(x)
+        return x
+
+    def replayed(function):
+        @sb.jit
+        def slope(x, turns):
+            x[0] = sb.grad(function)(x[0], turns[0])
+
+        x, turns = sb.asarray([1.0]), sb.asarray([16_385])
+        with sb.record() as plan:
+            slope(x, turns)
+        plan.run()
+        return x.item()
+
+    with pytest.raises(sb.LaunchError, match=r"(?s)derivative of a loop.*constant range"):
+        replayed(unbounded)
+    x, wanted = 1.0, 1.0
+    for _ in range(16_385):
+        x, wanted = np.sin(x), wanted * np.cos(x)
+    assert np.isclose(replayed(bounded), wanted, rtol=1e-9, atol=0)

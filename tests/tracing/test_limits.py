@@ -88,3 +88,11 @@ def test_the_temporaries_of_old_shapes_are_freed(monkeypatch):
         assert tracemalloc.get_traced_memory()[0] < 2 * 8 * size
     finally:
         tracemalloc.stop()
+
+
+def test_a_recursion_that_data_ends_is_told_to_become_a_loop():
+    def factorial(n):
+        return 1 if n <= 0 else n * factorial(n - 1)
+
+    with pytest.raises(sb.CompileError, match="as a loop, which it must be if a run-time value ends it"):
+        sb.jit(factorial, device="reference")(np.int64(5))

@@ -129,7 +129,11 @@ class Traced:
             throw(raised.frames, raised.reworded or raised.error)
         except RecursionError:
             why = "the function's calls are nested too deeply to be traced"
-            raise refusal(why, "write the recursion as a loop, or raise sys.setrecursionlimit") from None
+            fix = (
+                "write the recursion as a loop, which it must be if a run-time value ends it; if constants "
+                "end it, you can also raise sys.setrecursionlimit"
+            )
+            raise refusal(why, fix) from None
         except Exception as error:
             if (ours := reworded(error)) is None:
                 raise

@@ -98,7 +98,8 @@ class Document:
             while len(data) <= MOST_BYTES and (block := file.read(_BLOCK_BYTES)):
                 data += block
         if len(data) > MOST_BYTES:
-            raise self.error(0, f"the file has more than {MOST_BYTES >> 20} MB", "pass an .esm file")
+            fix = "pass an .esm file, or move subsystems into files of their own"
+            raise self.error(0, f"the file has more than {MOST_BYTES >> 20} MB", fix)
         try:
             self.text = data.decode("utf-8-sig")
         except UnicodeDecodeError as error:

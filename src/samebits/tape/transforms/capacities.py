@@ -32,8 +32,10 @@ _SLACK, _LEAST_SHARE = 3, 1024  # of the room for one turn's share of an array
 
 _NO_RERUN = Complaint(
     LaunchError,
-    "an array or a list needs room for {value} items, and a recorded call cannot be given more room",
-    "store into an array that is long enough, or call the function outside the recording",
+    "an array, a list or the derivative of a loop needs room for {value} items, and a recorded call cannot "
+    "be given more room",
+    "store into an array that is long enough, loop over a constant range with an `if` instead of a `break`, "
+    "or call the function outside the recording",
 )
 
 
