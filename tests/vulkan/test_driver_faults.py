@@ -1,6 +1,8 @@
-"""Integer products and shifts that NVIDIA's Vulkan driver merges wrongly when it can see them."""
+"""Integer operations that NVIDIA's Vulkan driver merges wrongly when it can see them."""
 
 import numpy as np
+import pytest
+from tape.random_tapes import check_seed
 
 import samebits as sb
 
@@ -33,3 +35,26 @@ def test_a_widened_integer_is_scaled_by_the_top_bit_of_its_old_type(vulkan):
     assert np.array_equal(out[:6], np.array(scaled) * 2**31)
     assert np.array_equal(out[6:8], np.array([narrow, narrow + 1]) * 2**15)
     assert np.array_equal(out[8], np.bitwise_xor.reduce([wide + 5 << shift for shift in range(29, 33)]))
+
+
+@sb.kernel
+def choose_by_parity(x, out):
+    i = sb.global_id()
+    whole = sb.i64(x[i]) if x[i] < 1e9 else 7
+    out[0, i] = i if sb.i32(whole) & 1 else -i
+    out[1, i] = i if sb.u8(whole) & 1 else -i
+    out[2, i] = i if sb.i8(whole) << 7 < 0 else -i
+    out[3, i] = i if whole << 63 < 0 else -i
+    out[4, i] = i if sb.u64(whole) % 2 else -i
+
+
+def test_the_lowest_bit_of_a_wide_integer_decides(vulkan):
+    x, out, i = rng.uniform(0, 1000, 64), np.zeros((5, 64), np.int64), np.arange(64)
+    choose_by_parity.launch(x, out, threads=64, device=vulkan)
+    sb.synchronize()
+    assert (out == np.where(x.astype(np.int64) % 2, i, -i)).all()
+
+
+@pytest.mark.slow
+def test_a_tape_that_chooses_by_parity(vulkan):
+    check_seed(268, vulkan)

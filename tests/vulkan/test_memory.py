@@ -83,9 +83,10 @@ def test_a_shortage_is_an_error_that_leaves_the_device_usable(vulkan, monkeypatc
     with gpu.reserved():
         pool._release_empty()
     monkeypatch.setattr(pool, "_capacity", pool.held_bytes + (100 << 20))
-    cycle = [gpu.allocate(60 << 20)]
+    cycle = []
     with pytest.raises(sb.DeviceError, match="out of memory"):
-        gpu.allocate(60 << 20)
+        for _ in range(pool._capacity // (60 << 20) + 1):  # other tests' buffers may have room
+            cycle.append(gpu.allocate(60 << 20))
     cycle.append(cycle)
     del cycle
     assert gpu.allocate(60 << 20).address % 256 == 0

@@ -117,9 +117,8 @@ class _Emitter:
         """Gives its result, or else binds its results itself."""
         match statement:
             case nodes.Apply(op="opaque", result=result):
-                return self._arithmetic.op(
-                    "xor", result.type.unsigned, *operands, self._arguments.zero(result.type)
-                )
+                word = U64 if result.type.bits == 64 else U32
+                return self._arithmetic.op("xor", word, *operands, self._arguments.zero(word))
             case nodes.Apply(op=op, args=args, result=result):
                 return self._arithmetic.apply(op, operands, args[0].type, result.type)
             case nodes.Query(name=name, axis=axis):
