@@ -79,7 +79,8 @@ def compiles(device, count):
 
 
 def test_launches(device, count=500):
-    heap, objects, mappings, on_gpu = found = growth(launches, device, count)
+    # A driver may enlarge a pool of its own once, but a leak shows in both rounds.
+    heap, objects, mappings, on_gpu = found = min(growth(launches, device, count) for _ in range(2))
     print("launches:", found)
     assert heap < 16_000 and objects < 450 and mappings < 4 and on_gpu < 4 << 20
 
