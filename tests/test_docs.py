@@ -29,7 +29,7 @@ def script_of(page):
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if script_of(page).strip()]
 
 
-SLOW = {"pytorch.md", "start-pytorch.md"}
+SLOW = {"fft.md", "ode.md", "pytorch.md", "start-pytorch.md"}
 
 
 @pytest.mark.parametrize(

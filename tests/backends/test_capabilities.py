@@ -38,6 +38,8 @@ def is_a_test_of_a_name(node):
 
 
 def lines_that_test_a_name(source):
+    if not any(quote + word in source for quote in "\"'" for word in (*KINDS, "gpu", "workers")):
+        return []  # which saves parsing most files
     return [node.lineno for node in ast.walk(ast.parse(source)) if is_a_test_of_a_name(node)]
 
 

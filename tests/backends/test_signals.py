@@ -163,6 +163,7 @@ print(one(4.0))
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_traced_loops_nests_and_primitives(tmp_path):
     (tmp_path / "loops.py").write_text(LOOPS)
     environment = os.environ | {"SAMEBITS_WORKERS": "3"}

@@ -24,6 +24,7 @@ def assert_draws(example, tmp_path, *args):
 
 
 @compiled_devices
+@pytest.mark.slow
 def test_a_column_of_water_spreads_and_is_hardly_compressed(device, tmp_path):
     with sb.device(device):
         water = dam_break.column(10)
@@ -54,6 +55,7 @@ def test_a_cloth_falls_freely_and_then_rests_on_the_ball(device, tmp_path):
 
 
 @compiled_devices
+@pytest.mark.slow
 def test_a_block_in_flight_keeps_its_shape_and_its_spin(device, tmp_path):
     with sb.device(device):
         particles = elastic_block.block(12)

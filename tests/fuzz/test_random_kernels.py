@@ -35,6 +35,7 @@ def test_the_gpu_agrees_with_the_reference(worker, cuda, first):
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+@pytest.mark.slow
 def test_ptx_assembles(worker):
     assert not failures(worker, range(200, 220), "ptx")
     assert not failures(worker, [0, 12], "ptx", wide=True)

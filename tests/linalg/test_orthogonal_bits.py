@@ -66,6 +66,7 @@ def test_hard_matrices_follow_the_definition_and_match_lapacks_accuracy(where, n
             np.testing.assert_array_equal(got[k], wanted, kinds[k])
 
 
+@pytest.mark.slow
 def test_values_are_sorted_and_the_first_largest_element_of_a_vector_is_positive():
     batch = hard.hermitian(33, float)[1]
     (values, vectors), triples = (sb.jit(FUNCTIONS[name])(batch) for name in ("eigh", "svd"))

@@ -41,6 +41,7 @@ def written_out(q, k, v, mask, dropout, is_causal, enable_gqa):
     "name, dtype, is_written_out",
     [("llama", torch.float32, False), ("llama", torch.bfloat16, False), ("gpt", torch.float32, True)],
 )
+@pytest.mark.slow
 def test_logits_depend_only_on_their_own_sequence(monkeypatch, name, dtype, is_written_out):
     if is_written_out:
         monkeypatch.setattr(F, "scaled_dot_product_attention", written_out)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from float_register import FLUSH, TOWARDS_ZERO, UPWARD
 
 # All inputs are made first, but no kernel is compiled, nor is the math library loaded, until the mode is set.
@@ -41,6 +42,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_compiling_converting_and_running(python):
     tests = str(Path(__file__).parents[1])
     usual = python(SCRIPT, MODE="0", TESTS=tests)

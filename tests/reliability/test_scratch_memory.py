@@ -1,5 +1,6 @@
 """Large scratch memory follows the job, and goes back to the system."""
 
+import pytest
 from systems import linux_only
 
 pytestmark = linux_only
@@ -18,6 +19,7 @@ MEASURES = """
 """
 
 
+@pytest.mark.slow
 def test_launches_plans_and_jitted_functions_give_it_back(python):
     script = """
     @sb.jit

@@ -370,6 +370,7 @@ def test_a_loop_over_the_elements_of_a_large_array_is_one_kernel(device):
 
 
 @pytest.mark.parametrize("side", [5, 11])
+@pytest.mark.slow
 def test_small_matrices_along_each_axis_rearrange_nothing(side):
     def gradient(u, d):
         along = np.einsum("il,eljk->eijk", d, u) * np.einsum("jl,eilk->eijk", d, u)
