@@ -139,3 +139,9 @@ def test_a_chain_may_sort_its_rows_and_pick_from_them(program, tiny_strips):
     x, y, compiled = normal(51, 2), normal(41, 2), sb.jit(program, device="reference")
     assert "[51, 41]" not in compiled.explain(x, y).text
     np.testing.assert_allclose(compiled(x, y), program(x, y), rtol=1e-5)
+
+
+def test_a_gpu_leaves_a_product_whole_if_a_factor_is_as_large(tiny_strips):
+    compiled = sb.jit(lambda x, g, w: x.T @ np.maximum(g @ w, 0), device="reference")
+    plans = {k: compiled.explain(normal(256, 8), normal(256, k), normal(k, 128)) for k in (64, 128)}
+    assert plans[64].temporary_bytes < 256 * 128 * 4 <= plans[128].temporary_bytes

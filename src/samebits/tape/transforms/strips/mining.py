@@ -53,6 +53,13 @@ def _temporaries(listed: Sequence[Node], options: Options) -> Iterator[Node]:
                     yield node
 
 
+def _has_factor_as_large(temporary: Node) -> bool:
+    """Then strips save at most half of the memory, which does not make up for a GPU's smaller products."""
+    factors = operands_of(temporary) if is_product(temporary) else ()
+    stored = (x for x in factors if not (isinstance(x, nodes.View | nodes.Reshape) or is_made_of_pairs(x)))
+    return any(factor.size >= temporary.size for factor in stored)
+
+
 class _StripMiner(Copier):
     def __init__(self, options: Options) -> None:
         super().__init__(Builder())
@@ -83,7 +90,9 @@ class _StripMiner(Copier):
             if chosen("strips", is_square or is_batched(temporary)):
                 chain = chain_at_any_size(temporary, waiting, users)
                 return chain and Cutter(chain, unmined, users, self._options).cuts_at_any_size()
-        chain = None if is_rehearsal() else chain_from(temporary, waiting, users)
+        if is_rehearsal() or (not self._options.is_simd and _has_factor_as_large(temporary)):
+            return None
+        chain = chain_from(temporary, waiting, users)
         return chain and Cutter(chain, unmined, users, self._options).cuts()
 
     def _write(self, cuts: Cuts) -> None:
