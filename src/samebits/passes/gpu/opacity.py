@@ -2,8 +2,8 @@
 
 Needs: floats lowered and ops expanded, so that each conversion and comparison is the hardware's.
 
-NVIDIA's Vulkan driver has each of these faults, as its machine code shows. A hidden constant costs a
-register, and any other value one instruction.
+NVIDIA's Vulkan driver has each of these faults. A hidden constant costs a register, and any other value one
+instruction.
 
     f32(u32(i32(k16)))      is converted as if it were signed           f32(opaque(...))
     u32(u64(x))             saturates at 32 bits, and does not wrap     u32(opaque(u64(x)))
